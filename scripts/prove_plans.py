@@ -1,5 +1,7 @@
 """Run the plan of each broken set-up as printed, then the project's own sync, then real JAX on the stand-in driver.
 
+Where JAX still fails, a stand-in admin does what the plan's comments ask. That is counted apart.
+
 Needs what scripts/prove.py needs, and Poetry, pixi and Lmod. Run it as root: one set-up belongs to another user.
 """
 
@@ -68,10 +70,11 @@ def summed_up(trials: list[Trial], untried: int) -> int:
     """Every set-up in which real JAX failed counts, whoever has to fix it, and so does one that could not be tried."""
     broken = [trial for trial in trials if trial.before != "runs"]
     repaired, total = sum(trial.is_repaired for trial in broken), len(broken) + untried
-    advised = sum(not trial.has_commands for trial in broken)
+    alone = sum(trial.is_repaired and trial.alone == "runs" for trial in broken)
     worse, unsettled = sum(trial.is_worse for trial in trials), sum(not trial.is_settled for trial in trials)
     failed = sum(bool(trial.status) for trial in trials)
-    print(f"{repaired} of {total} broken set-ups run afterwards; for {advised} the plan has only comments")
+    print(f"{repaired} of {total} broken set-ups run afterwards")
+    print(f"{alone} of those run by the commands alone, and {repaired - alone} once the admin has acted")
     print(f"{len(trials) - len(broken)} more ran before too; {untried} could not be tried")
     print(f"{worse} are worse than before; {unsettled} have more to plan; in {failed} a command failed")
     return int(bool(worse or unsettled or failed or repaired < 0.95 * total))
@@ -79,9 +82,9 @@ def summed_up(trials: list[Trial], untried: int) -> int:
 
 def show(trial: Trial, verbose: bool) -> None:
     is_good = trial.is_repaired and trial.is_settled
-    label = "ok    " if is_good else "FAILS " if trial.has_commands else "LEFT  "
+    label = "FAILS " if not is_good else "ok    " if trial.alone == "runs" else "admin "
     print(label, f"{trial.name}: {trial.before} -> {trial.after}", flush=True)
-    notes = trial.plan.splitlines() if verbose or not is_good else []
+    notes = trial.plan.splitlines() if verbose or label != "ok    " else []
     if label == "FAILS ":
         notes += ["then:", *trial.second_plan.splitlines(), *trial.log.splitlines()[-16:]]
     print("".join(f"    {note[:400]}\n" for note in notes), end="", flush=True)

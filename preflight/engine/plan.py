@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from preflight.analysis.case import Case
@@ -17,7 +17,7 @@ from preflight.model.snapshot import Snapshot
 from preflight.model.snapshot.environment import Environment
 from preflight.model.snapshot.variables import Variables
 from preflight.probes.job import Job
-from preflight.remedies import changes_packages, with_fixes
+from preflight.remedies import Files, changes_packages, with_fixes
 from preflight.rules import judge
 
 if TYPE_CHECKING:
@@ -33,24 +33,32 @@ def with_plan(report: Report, case: Case, context: Context, *, here: bool) -> Re
         others = {name: value for name, value in os.environ.items() if name not in snapshot.variables.values}
         return {**others, **variables.values}
 
+    def job_with(variables: Variables) -> Job:
+        return Job(environ_with(variables), (python.path or python.prefix) if python else None)
+
     def reread(variables: Variables) -> Environment | None:
         def read() -> Iterator[Environment]:
             from preflight.probes.environment import probe_environment
 
-            job = Job(environ_with(variables), (python.path or python.prefix) if python else None)
-            *_, environment = probe_environment(job, context.matrix)
+            *_, environment = probe_environment(job := job_with(variables), context.matrix)
             yield from _for_a_plan(environment, job.environ)
 
-        child = Child(read, context.deadline)
-        wait([child])
-        return child.results[-1] if child.results else None
+        return _last_of(read, context)
+
+    def foresee(variables: Variables, environment: Environment) -> Environment | None:
+        def read() -> Iterator[Environment]:
+            from preflight.probes.coming import with_coming_rocm
+
+            yield with_coming_rocm(environment, job_with(variables), context.matrix)
+
+        return _last_of(read, context)
 
     if changes_packages(report) and (here or snapshot.environment.project):
         environment = with_owner(snapshot.environment, context, environ_with(snapshot.variables))
         snapshot = snapshot.replace(environment=environment)
         case = Case(snapshot, case.matrix, require_gpu=case.require_gpu, node_only=case.node_only)
     can_reread = here and python and snapshot.environment.search_path
-    return with_fixes(report, case, ignore, reread if can_reread else None)
+    return with_fixes(report, case, ignore, Files(reread, foresee) if can_reread else None)
 
 
 def plan_for_all(job: Snapshot, kinds: Iterable[NodeKind], context: Context) -> Report:
@@ -64,9 +72,13 @@ def plan_for_all(job: Snapshot, kinds: Iterable[NodeKind], context: Context) -> 
 
 def with_owner(environment: Environment, context: Context, environ: Mapping[str, str]) -> Environment:
     """Adds the tool that owns it, and the packages that depend on JAX's. What gives no answer is left out."""
-    child = Child(lambda: _for_a_plan(environment, environ), context.deadline)
+    return _last_of(lambda: _for_a_plan(environment, environ), context) or environment
+
+
+def _last_of(read: Callable[[], Iterator[Environment]], context: Context) -> Environment | None:
+    child = Child(read, context.deadline)
     wait([child])
-    return child.results[-1] if child.results else environment
+    return child.results[-1] if child.results else None
 
 
 def _for_a_plan(environment: Environment, environ: Mapping[str, str]) -> Iterator[Environment]:

@@ -35,7 +35,7 @@ def with_compiler(environment: Environment, backend: Backend | None, job: Job, m
         return environment
     flags = job_flags(Variables.of(job.environ), environment.flags)
     if backend.platform == "rocm":
-        return environment.replace(compiler=_rocm_tools(environment, backend, flags, job, matrix))
+        return environment.replace(compiler=rocm_tools(environment, backend, flags, job, matrix))
     return environment.replace(compiler=_CudaSearch(environment, backend, library, flags, job, matrix).run())
 
 
@@ -182,7 +182,7 @@ def _compilers_in(library: str) -> tuple[str, ...]:
         return ()
 
 
-def _rocm_tools(
+def rocm_tools(
     environment: Environment, backend: Backend, flags: SplitFlags, job: Job, matrix: Matrix
 ) -> Compiler:
     """Most later plugins have the linker and the bitcode built in."""

@@ -88,7 +88,24 @@ def with_dependents(environment: Environment) -> Environment:
         bearing = [line for line in _hard(package) if _bears_on_jax(line)]
         if bearing:
             packages[name] = packages.get(name, package).replace(requires=tuple(bearing))
-    return environment.replace(packages=packages)
+    return environment.replace(packages=packages, beside_jax=_beside_jax(environment))
+
+
+def _beside_jax(environment: Environment) -> tuple[str, ...] | None:
+    """What the job would lose with the path that holds JAX, and no plan installs again."""
+    jax, python = environment.packages.get("jax"), environment.python.value
+    if not (jax and jax.location and python) or jax.location.startswith(f"{python.prefix}/"):
+        return None
+    entries, _, unreadable = _list([jax.location])
+    restored = (*_JAX, *JAX_NEEDS, *JAX_LIBRARIES, "pip", "setuptools", "wheel")
+    others = {
+        name
+        for name in entries
+        if not (name in restored or name.startswith("nvidia-") or plugin_flavour(name))
+    }
+    if os.path.isdir(f"{jax.location}/_rocm_sdk_core"):
+        others.add("rocm-sdk-core")
+    return None if unreadable else tuple(sorted(others))
 
 
 def _bears_on_jax(line: str) -> bool:

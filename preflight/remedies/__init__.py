@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from preflight.analysis.case import Case
+from preflight.model.record import Record
 from preflight.model.report import Report, as_advice
 from preflight.model.report.finding import PACKAGE_NEEDS, SHELL_NEEDS, Finding
+from preflight.model.snapshot.environment import Environment
 from preflight.model.snapshot.node import Node
+from preflight.model.snapshot.variables import Variables
 from preflight.text import comment
 from preflight.versions.requirements import parse_requirement
 
 if TYPE_CHECKING:
     from preflight.remedies.plan import Plan
-    from preflight.remedies.states import Reread
+
+
+class Files(Record):
+    """Readers of this machine's files, under other variables. They give None where they got no answer."""
+
+    reread: Callable[[Variables], Environment | None]
+    foresee: Callable[[Variables, Environment], Environment | None]  # for a ROCm plugin that is yet to come
 
 
 def changes_packages(report: Report) -> bool:
@@ -25,7 +34,7 @@ def with_fixes(
     report: Report,
     case: Case,
     ignore: Sequence[str] = (),
-    reread: Reread | None = None,
+    files: Files | None = None,
     others: Sequence[Node] = (),
 ) -> Report:
     """With the plan, and with each finding's share of it as its fix, so that no two fixes contradict each other."""
@@ -34,7 +43,7 @@ def with_fixes(
         from preflight.remedies.plan import Planner
 
         try:
-            plan = Planner(faults, case, ignore, reread, others).plan()
+            plan = Planner(faults, case, ignore, files, others).plan()
         except Exception as error:  # a bug in planning must not take the findings with it
             bug = f"the plan: {type(error).__name__}: {error}"
             report = report.replace(internal_errors=(*report.internal_errors, bug))
@@ -54,12 +63,16 @@ def _commands(plan: Plan) -> Iterator[str]:
         yield comment("For this shell. In a job script, put the same just before Python starts.")
         yield from lines
     yield from plan.install.lines
+    for line in "\n".join(plan.install.later).splitlines():
+        yield as_advice(line) if line.startswith("#") else comment(f"  After that: {line}")
 
 
 def not_fixed(findings: Iterable[Finding]) -> Iterator[str]:
     """As comments, each with its own advice: only needs are ever run."""
     for finding in findings:
-        opening = "For the admin" if finding.owner == "node" else "Not fixed"
+        opening = (
+            "For the admin" if finding.owner == "node" or finding.fix.startswith("sudo ") else "Not fixed"
+        )
         yield comment(f"{opening} ({finding.severity}, {finding.rule}): {finding.summary}")
         yield from map(as_advice, filter(None, finding.fix.split("\n")))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Literal, NamedTuple
 
@@ -44,6 +44,13 @@ def alternatives(
         found = [Alternative(c.kind, c.words, trial.requirements) for c, trial in filter(None, singles)]
         found = found or _together(matrix, target, axes)
     return found + _without_some_nodes(matrix, target, names)
+
+
+def helpful_steps(matrix: Matrix, target: Target, kinds: Container[Kind]) -> Iterator[Change]:
+    """The steps along each axis that can help alone. What the user can change comes first."""
+    for axis in reversed(_axes(matrix, target)):
+        if axis.steps[0].kind in kinds and _works(matrix, target, [axis.ignored]):
+            yield from axis.steps
 
 
 def _axes(matrix: Matrix, target: Target) -> list[Axis]:
@@ -106,7 +113,7 @@ def _on_nodes(**fields: object) -> Apply:
     return lambda old: old.replace(kinds=tuple(dict.fromkeys(kind.replace(**fields) for kind in old.kinds)))
 
 
-def _raised(field: str, floor: str, **others: str) -> Apply:
+def _raised(field: str, floor: str, **others: object) -> Apply:
     """Brings the nodes that are below `floor` up to it."""
 
     def lift(kind: NodeKind) -> NodeKind:
@@ -123,7 +130,8 @@ def _drivers(matrix: Matrix, target: Target) -> Iterator[Change]:
     rows = sorted(matrix.rows(CudaDriver), key=lambda row: numbers(row.cuda))
     for row in [row for row in rows if row.cuda.endswith(".0") or row.cuda in firsts or row is rows[-1]]:
         driver = (row.cuda.endswith(".0") and row.minimum_driver) or row.driver
-        yield Change("driver", f"NVIDIA driver {driver} or newer", _raised("cuda", row.cuda, driver=driver))
+        upgrade = _raised("cuda", row.cuda, driver=driver, described=True)  # it may not know the GPU yet
+        yield Change("driver", f"NVIDIA driver {driver} or newer", upgrade)
 
 
 def _rocms(matrix: Matrix, target: Target) -> Iterator[Change]:

@@ -11,7 +11,7 @@ from preflight.model.record import Record
 from preflight.model.report.finding import Need
 from preflight.model.snapshot.environment import JAX_LIBRARIES, Package
 from preflight.remedies.candidates import Candidate
-from preflight.remedies.nearest import nearest
+from preflight.remedies.nearest import names_jax, nearest
 from preflight.remedies.request import Request
 from preflight.remedies.resolver import Constraint, Unresolvable, is_final, is_jax
 from preflight.remedies.search import Search, Target, Trial
@@ -28,6 +28,8 @@ class Change(Record):
     flavour: str | None = None  # the plugin, where `install` chooses one
     conda: bool = False  # as conda-forge's builds
     reasons: tuple[str, ...] = ()
+    moves_jax: bool = False  # to another release than the project's
+    is_doubtful: bool = False  # it does, and a rule would still ask for another
 
     @property
     def needs(self) -> list[Need]:
@@ -57,7 +59,11 @@ def change_for(matrix: Matrix, request: Request) -> Change | None:
         return _beside_jax(search, {}, request) if request.reinstall else None
     change = change_to(search, trial)
     if target.release and trial.candidate.jax != target.release:
-        change = change.replace(reasons=(_why_moved(request, trial, rejected), *change.reasons))
+        change = change.replace(
+            reasons=(_why_moved(request, trial, rejected), *change.reasons),
+            moves_jax=True,
+            is_doubtful=any(names_jax(fault.finding) for fault in trial.faults),
+        )
     own = {name: package for name, package in trial.packages.items() if is_jax(name)}
     stays = (trial.candidate.jax, trial.candidate.flavour) == (target.release, target.flavour)
     is_same = all(getattr(search.installed.get(name), "version", "") == own[name].version for name in own)

@@ -65,9 +65,12 @@ def command(words: Sequence[str], subjects: Iterable[str]) -> list[str]:
     return [shlex.join([*words, *distinct])] if distinct else []
 
 
-def in_new_environment(change: Change, environment: Environment, *, has_uv: bool) -> list[str]:
+def in_new_environment(
+    change: Change, environment: Environment, *, has_uv: bool, version: str | None = None
+) -> list[str]:
+    """uv finds or fetches the Python of another `version`."""
     python = environment.python.value
-    base, new = (python and python.path) or "python3", f"{NEW_ENVIRONMENT}/bin/python"
+    base, new = version or (python and python.path) or "python3", f"{NEW_ENVIRONMENT}/bin/python"
     pinned = names_in(change.install)
     libraries = [
         p for name, p in environment.packages.items() if name in JAX_LIBRARIES and name not in pinned

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from preflight.analysis.case import Case
 from preflight.model.record import Record
-from preflight.model.report.finding import Finding, Need
+from preflight.model.report.finding import Need
 from preflight.model.snapshot.manager import Manager, Refusal
 from preflight.remedies import installers
 from preflight.remedies.change import Change, change_for
 from preflight.remedies.dependents import constraints_of_dependents
 from preflight.remedies.listings import ListingEdit
 from preflight.remedies.projects import ProjectEdit
-from preflight.remedies.request import Request, request_of
+from preflight.remedies.request import Request
 from preflight.remedies.resolver import is_jax
-from preflight.remedies.search import Target
 from preflight.remedies.states import LOST, is_in_user_site
 from preflight.text import comment
 
@@ -25,61 +22,62 @@ _REFUSALS: dict[Refusal, str] = {
     "system": "belongs to the operating system",
     "own": "is preflight's own",
 }
-_NOTHING_WORKS = "No release of JAX is known to work here. `preflight suggest` says what would help."
 
 
 class Install(Record):
     change: Change | None = None  # None: `lines` only say why there is none
     lines: tuple[str, ...] = ()
     anew: bool = False  # into a new environment
+    python: str | None = None  # that of the new environment, where it is another
+    later: tuple[str, ...] = ()  # commands that have to wait for what `lines` ask of the admin
 
     @property
     def exports(self) -> list[Need]:
         return [Need("set", *pair) for pair in self.change.variables.items()] if self.change else []
 
 
-def install_for(findings: Sequence[Finding], case: Case, target: Target) -> Install:
-    """A job that only has warnings is never moved out of its environment."""
-    environment, refusal = case.environment, refusal_of(case)
-    jax, has_jax = environment.packages.get("jax"), not environment.package("jax").absent
-    is_urgent = any(finding.severity == "error" for finding in findings) or not has_jax
-    if refusal and not is_urgent:
+def install_for(request: Request, case: Case) -> Install | None:
+    """None where nothing works. A job that only has warnings is never moved out of its environment."""
+    refusal = refusal_of(case)
+    if refusal and not request.is_urgent:
         return advice(f"This environment {_REFUSALS[refusal]}, so this plan does not change it.")
-    if refusal == "own" and not has_jax:
+    if refusal == "own" and case.environment.package("jax").absent:
         return advice("This environment is preflight's own. Activate the job's, or name it with --python.")
-    request = request_of(findings, case, target)
     if not refusal and (change := change_for(case.matrix, request)):
-        if jax and jax.editable and "jax" in installers.names_in(change.install):
-            return advice(
-                f"JAX is an editable install, which no plan replaces. It needs {' '.join(change.install)}."
-            )
-        notes = list(change.reasons)
-        if has_jax and not target.release and change.flavour:
-            if change.flavour.startswith("rocm"):  # its plugin has to be pinned
-                return advice(
-                    "The job's JAX is not known. `preflight suggest`, on its node, says what to install."
-                )
-            notes.append(
-                "The job's JAX is not known, so none is pinned. `preflight`, on its node, gives an exact plan.\n"
-                "If pip knows no such extra, that JAX is old: add --upgrade, unless the project pins it."
-            )
-        change = _restored(change, case)
-        lines = commands(change, case)
-        if lines and all(
-            line.startswith("#") for line in lines
-        ):  # the project has to be edited by hand first
-            return Install(lines=tuple(lines))
-        lines = [*map(comment, notes), *lines]
-        if target.conda and target.release:
-            lines = _own_conda_build_first(lines, change, request, case)
-        return Install(change, tuple(lines))
+        return _in_place(change, request, case)
     change = change_for(case.matrix, request.anew())
     if change is None:
-        return advice(_NOTHING_WORKS)
+        return None
     why = _REFUSALS[refusal] if refusal else f"has packages that no fix suits ({_dependents(case)})"
-    if not is_urgent:
+    if not request.is_urgent:
         return advice(f"This environment {why}. Upgrade them, or give JAX an environment of its own.")
     return Install(change, (*map(comment, change.reasons), *new_environment(change, case, why)), anew=True)
+
+
+def _in_place(change: Change, request: Request, case: Case) -> Install:
+    jax, target = case.environment.package("jax"), request.target
+    if jax.value and jax.value.editable and "jax" in installers.names_in(change.install):
+        return advice(
+            f"JAX is an editable install, which no plan replaces. It needs {' '.join(change.install)}."
+        )
+    notes = list(change.reasons)
+    if not jax.absent and not target.release and change.flavour:
+        if change.flavour.startswith("rocm"):  # its plugin has to be pinned
+            return advice(
+                "The job's JAX is not known. `preflight suggest`, on its node, says what to install."
+            )
+        notes.append(
+            "The job's JAX is not known, so none is pinned. `preflight`, on its node, gives an exact plan.\n"
+            "If pip knows no such extra, that JAX is old: add --upgrade, unless the project pins it."
+        )
+    change = _restored(change, case)
+    lines = commands(change, case)
+    if lines and all(line.startswith("#") for line in lines):  # the project has to be edited by hand first
+        return Install(lines=tuple(lines))
+    lines = [*map(comment, notes), *lines]
+    if target.conda and target.release:
+        lines = _own_conda_build_first(lines, change, request, case)
+    return Install(change, tuple(lines))
 
 
 def refusal_of(case: Case) -> Refusal | None:
@@ -87,13 +85,15 @@ def refusal_of(case: Case) -> Refusal | None:
     return None if refusal != "system" and is_in_user_site(case.environment) else refusal
 
 
-def new_environment(change: Change, case: Case, why: str | None = None) -> list[str]:
+def new_environment(
+    change: Change, case: Case, why: str | None = None, python: str | None = None
+) -> list[str]:
     manager = installers.manager_of(case.environment)
     why = why or _REFUSALS[manager.refusal or "own"]
     return [
         comment(f"This environment {why}, so JAX gets a new one."),
         comment("Install the job's other packages there too, and activate it in the job script."),
-        *installers.in_new_environment(change, case.environment, has_uv=manager.tool == "uv"),
+        *installers.in_new_environment(change, case.environment, has_uv=manager.tool == "uv", version=python),
     ]
 
 

@@ -10,24 +10,28 @@ from preflight.analysis.rocm import rocm_version
 from preflight.model.record import Record
 from preflight.model.report.finding import PACKAGE_NEEDS, SHELL_NEEDS, Finding, Need
 from preflight.model.snapshot import Snapshot
+from preflight.model.snapshot.environment import Environment
 from preflight.model.snapshot.node import Node
+from preflight.remedies import Files
 from preflight.remedies.packages import Install, advice, install_for
-from preflight.remedies.request import kinds_for, target_for
+from preflight.remedies.request import kinds_for, request_of, target_for
+from preflight.remedies.resolver import is_final, is_jax
 from preflight.remedies.shell_fixes import Shell
 from preflight.remedies.states import (
-    Reread,
     after_change,
     after_shell,
     lost_packages,
     mixing_paths,
     shadowing_paths,
 )
+from preflight.remedies.way_out import way_out
 from preflight.rules import all_rules, judge
 from preflight.text import comment
 from preflight.versions import release_of
 from preflight.versions.requirements import parse_requirement
 
 _MOST_ROUNDS = 8
+_MOST_NAMED = 8
 
 
 class Plan(Record):
@@ -42,11 +46,11 @@ class Planner:
         faults: Sequence[Finding],
         case: Case,
         ignore: Sequence[str],
-        reread: Reread | None,
+        files: Files | None,
         others: Sequence[Node] = (),
     ) -> None:
         """`others` are further nodes on which the same environment has to work."""
-        self.faults, self.case, self.ignore, self.reread, self.others = faults, case, ignore, reread, others
+        self.faults, self.case, self.ignore, self.files, self.others = faults, case, ignore, files, others
         static = {rule.id for rule in all_rules(node_only=case.node_only)}
         # From a log or the canary: no rule can say whether they are gone.
         self.observed = [fault for fault in faults if fault.rule not in static]
@@ -79,7 +83,7 @@ class Planner:
                 needs = [need for need in wanted if need not in shell.met]
             if needs:
                 shell = shell.meeting(needs)
-                state = self._case(after_shell(self.case.snapshot, shell, self.reread))
+                state = self._case(after_shell(self.case.snapshot, shell, self.files))
                 install = Install()
                 remaining = faults = [*self._judged(state), *self.observed]
             elif new := [f for f in remaining if _asks_for_packages(f) and f not in asking]:
@@ -87,6 +91,8 @@ class Planner:
             else:
                 break
         if self._has_lost_jax(state) and not install.change:  # nothing would take its place
+            waiting = [line for line in shell.lines() if line not in with_jax[0].lines()]
+            install = install.replace(later=(*waiting, *install.later)) if install.later else install
             shell, remaining = with_jax
         return Plan(shell, install, tuple(f for f in remaining if not self._is_met(f, install)))
 
@@ -103,11 +109,17 @@ class Planner:
         return [need for need in shadowing_paths(names, state.snapshot) if asking and need not in shell.met]
 
     def _lost_for_a_warning(self, asking: Sequence[Finding], shell: Shell) -> list[str]:
-        """A job that runs keeps the module that gives it JAX."""
-        if any(finding.severity == "error" for finding in (*self.faults, *asking)):
+        """A job that may run keeps the module that gives it JAX, unless that JAX is faulty and all that it loses."""
+        is_faulty = any(f.confidence == "certain" and f.rule != "dependents.incompatible" for f in asking)
+        has_error = any(finding.severity == "error" for finding in (*self.faults, *asking))
+        environment = self.case.environment
+        is_published = all(
+            is_final(each.version) for each in environment.packages.values() if is_jax(each.name)
+        )
+        if has_error or (is_faulty and is_published and environment.beside_jax == ()):
             return []
         return lost_packages(
-            self.case.environment, after_shell(self.case.snapshot, shell, self.reread).environment
+            self.case.environment, after_shell(self.case.snapshot, shell, self.files).environment
         )
 
     def _restoring(self, state: Case) -> list[Finding]:
@@ -139,16 +151,15 @@ class Planner:
         # The project's JAX may have come from a path that the plan drops.
         release = target.release or release_of(self.case.environment.version_of("jax") or "") or None
         flavour = target.flavour or (self.case.backend.flavour if restoring and self.case.backend else None)
-        install = install_for(asking, state, target.replace(release=release, flavour=flavour))
+        request = request_of(asking, state, target.replace(release=release, flavour=flavour))
+        install = install_for(request, state) or way_out(request, state)
         if not (install.change and install.change.needs):
             return install, faults
-        after = self._case(after_change(state, install.change, anew=install.anew))
+        after = self._case(
+            after_change(state, install.change, self.files, anew=install.anew, python=install.python)
+        )
         if restoring and not install.anew:
-            note = (
-                "The dropped path held JAX or its libraries. Install what else the job took from there.\n"
-                "Then check again: some faults show only in the files of the new install."
-            )
-            install = install.replace(lines=(comment(note), *install.lines))
+            install = install.replace(lines=(comment(_dropped(self.case.environment)), *install.lines))
         # A list of packages cannot show what only files showed, such as a missing system library.
         unseen = {f.rule: f for f in faults if f.cause == "library-missing" and not (f.needs or f.inferred)}
         if (
@@ -181,6 +192,17 @@ class Planner:
         reports = [judge(each).ignoring(self.ignore) for each in self._on_each_node(state)]
         faults = (finding for report in reports for finding in (*report.errors, *report.warnings))
         return list(dict.fromkeys(fault for fault in faults if fault.rule not in self.left_out))
+
+
+def _dropped(before: Environment) -> str:
+    others, note = (
+        before.beside_jax,
+        "The dropped path held JAX or its libraries, so they are installed here.",
+    )
+    if others == ():
+        return note
+    names = f", such as {', '.join(others[:_MOST_NAMED])}" if others else ""
+    return f"{note}\nInstall what else the job took from there{names}."
 
 
 def _asks_for_packages(finding: Finding) -> bool:

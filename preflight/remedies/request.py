@@ -25,11 +25,14 @@ class Request(Record):
     may_move: bool
     must_change: bool  # what is installed has failed, whatever the matrix says of those versions
     without_wheels: bool  # it runs on a system's CUDA, and nothing speaks against that
+    is_urgent: bool  # the job cannot run as it is
 
     def anew(self) -> Request:
         """For a new environment."""
         against = self.against_jax or "it cannot be fixed in place"
-        return Request(alone(self.target), self.pins, (), against, self.may_move, False, False)
+        return Request(
+            alone(self.target), self.pins, (), against, self.may_move, False, False, self.is_urgent
+        )
 
 
 def request_of(findings: Sequence[Finding], case: Case, target: Target) -> Request:
@@ -42,6 +45,7 @@ def request_of(findings: Sequence[Finding], case: Case, target: Target) -> Reque
     target = target.replace(
         # A rule's `==` only names the release at hand.
         jax=",".join(each.specifier for each in on_jax if each.specifier[:2] not in ("", "==")),
+        failed_flavour=next((n.value for n in needs if n.kind == "working-install" and n.value), None),
         flavour=next(
             filter(None, (*kept, target.flavour, *(e for each in on_jax for e in each.extras))), None
         ),
@@ -58,6 +62,7 @@ def request_of(findings: Sequence[Finding], case: Case, target: Target) -> Reque
         may_move=bool(errors) or any(finding.confidence != "possible" for finding in against),
         must_change=any(need.kind == "working-install" for finding in errors for need in finding.needs),
         without_wheels=is_local and all(f.cause in ("package-mismatch", "plugin-conflict") for f in against),
+        is_urgent=bool(errors) or case.environment.package("jax").absent,
     )
 
 

@@ -49,6 +49,7 @@ class Target(Record):
     free_threaded: bool = False
     release: str | None = None  # the project's JAX, installed or locked
     flavour: str | None = None  # its plugin
+    failed_flavour: str | None = None  # a plugin that this node's files rule out
     conda: bool = False  # only the builds that conda-forge has
     unlisted: bool = False  # conda-forge may have a build of the project's release that the table lacks
     move_libraries: bool = False  # flax and the like may move to suit another release
@@ -104,7 +105,9 @@ class Search:
         found = candidates(
             self.matrix, target.kinds, target.flavour, pinned=bool(target.python or target.release)
         )
-        return [release for release in found if allowed.allows(release[0].jax)]
+        if target.failed_flavour:
+            found = [[each for each in own if each.flavour != target.failed_flavour] for own in found]
+        return [release for release in found if release and allowed.allows(release[0].jax)]
 
     def newest(self) -> tuple[Trial | None, list[Trial]]:
         """The newest that works, and those that were rejected before it."""

@@ -4,35 +4,33 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from preflight.analysis.case import Case
-from preflight.model.fact import UNKNOWN
+from preflight.model.fact import UNKNOWN, known
 from preflight.model.report.finding import Need
 from preflight.model.snapshot import Snapshot
-from preflight.model.snapshot.environment import JAX_LIBRARIES, JAX_NEEDS, Environment, Package
+from preflight.model.snapshot.environment import JAX_LIBRARIES, JAX_NEEDS, Environment, Interpreter, Package
 from preflight.model.snapshot.node import Node
-from preflight.model.snapshot.variables import Variables
+from preflight.remedies import Files
 from preflight.remedies.change import Change
 from preflight.remedies.installers import conda_name, names_in
 from preflight.remedies.resolver import is_jax
 from preflight.remedies.shell_fixes import Shell
 from preflight.versions.requirements import parse_requirement
 
-# Reads the environment's files again, under other variables. None where it got no answer.
-Reread = Callable[[Variables], Environment | None]
 LOST = "a path that the plan drops"  # the source of a library that has to be installed again
 _COMPILED = "transformer-engine"  # no plan installs it
 _FINDS_FILES = re.compile(r"PATH$|^LD_|_(ROOT|HOME)$|^PYTHON")
 _USER_SITE = re.compile(r"/\.local/lib/python[^/]*/site-packages$")
 
 
-def after_shell(snapshot: Snapshot, shell: Shell, reread: Reread | None) -> Snapshot:
+def after_shell(snapshot: Snapshot, shell: Shell, files: Files | None) -> Snapshot:
     environment, variables = snapshot.environment, shell.variables
     names = {*variables.values, *snapshot.variables.values}
     changed = [name for name in names if variables.get(name) != snapshot.variables.get(name)]
     moves_files = any(map(_FINDS_FILES.search, changed))
-    if reread and (moves_files or "XLA_FLAGS" in changed) and (fresh := reread(variables)):
+    if files and (moves_files or "XLA_FLAGS" in changed) and (fresh := files.reread(variables)):
         environment = fresh
     elif moves_files:
         environment = _as_listed(environment)
@@ -40,6 +38,8 @@ def after_shell(snapshot: Snapshot, shell: Shell, reread: Reread | None) -> Snap
         if gone:  # what they hid is not known
             left = {name: each for name, each in environment.packages.items() if name not in gone}
             environment = environment.replace(packages=left, complete=False, minimum_jaxlib=UNKNOWN)
+    if "jax" not in environment.packages:  # the JAX that takes its place reads the same options
+        environment = environment.replace(options=snapshot.environment.options)
     lost = {
         name: package.replace(source=LOST, location=None)
         for name, package in snapshot.environment.packages.items()
@@ -82,8 +82,12 @@ def _as_listed(environment: Environment) -> Environment:
     return environment.replace(libraries=blank.libraries, compiler=blank.compiler, rocm_stack=None)
 
 
-def after_change(case: Case, change: Change, *, anew: bool) -> Snapshot:
+def after_change(
+    case: Case, change: Change, files: Files | None, *, anew: bool, python: str | None
+) -> Snapshot:
     before = case.environment
+    if python:
+        before = before.replace(python=known(Interpreter(python), "the plan"))
     replaced = {*change.uninstall, *(conda_name(name, case) for name in change.packages if change.conda)}
     kept = {
         name: package
@@ -111,6 +115,8 @@ def after_change(case: Case, change: Change, *, anew: bool) -> Snapshot:
         environment = _as_listed(environment).replace(nvcc_is_namespace=UNKNOWN)
     if "jax" in fresh:
         environment = environment.replace(minimum_jaxlib=UNKNOWN, flags=before.flags.replace(support={}))
+    if files and any("rocm" in name for name in (*touched, *change.uninstall)):
+        environment = files.foresee(case.variables, environment) or environment
     return case.snapshot.replace(environment=environment)
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sized
 
 from preflight.analysis.case import Case
 from preflight.analysis.plugins import jax_requirement
-from preflight.analysis.rocm import is_inside, rocm_toolkits
+from preflight.analysis.rocm import is_inside, rocm_built_with, rocm_toolkits
 from preflight.analysis.wheels import declared, library_rows, wheel_for
 from preflight.model.fact import NotKnown
 from preflight.model.report.finding import Need
 from preflight.model.snapshot.environment import Toolkit
 from preflight.model.snapshot.libraries import Copy
 from preflight.text import comment
-from preflight.versions import matches
+from preflight.versions import matches, numbers
 
 
 def step_aside(winner: Copy, hidden: Iterable[Copy], right: Copy) -> tuple[list[Need], str]:
@@ -82,4 +82,25 @@ def other_rocm_root(case: Case) -> tuple[list[Need], str]:
     note = case.environment.compiler.lld.note
     if others := [root for root in roots if not note.startswith(f"{root}/")]:
         return [Need("set", "ROCM_PATH", others[0])], ""
-    return [], comment("Install rocm-llvm and rocm-device-libs, and set ROCM_PATH to that ROCm.")
+    return [], whole_rocm(case)
+
+
+def whole_rocm(case: Case) -> str:
+    """Advice where no ROCm here has all that the plugin needs. The package index has none to install."""
+    backend = case.backend
+    assert backend is not None
+    own = [each for each in rocm_toolkits(case) if numbers(each.version or "")[:1] == (backend.major,)]
+    built = rocm_built_with(case.matrix, backend.flavour, backend.version)
+    release = ".".join(built[0].split(".")[:2]) if built else backend.major
+    if not own:
+        root = case.variables.get("ROCM_PATH") or f"/opt/rocm{f'-{release}' if rocm_toolkits(case) else ''}"
+        task = f"install ROCm {release} in {root}"
+        then = f"\nThen put {root}/lib on LD_LIBRARY_PATH, and set ROCM_PATH to {root}."
+    elif own[0].via == "site-packages":
+        return comment(f"Install ROCm {own[0].version}'s wheels again, with its libraries, from AMD's index.")
+    else:
+        task, then = f"complete ROCm {own[0].version} in {own[0].root}", ""
+    return comment(
+        f"Load a module with a whole ROCm {backend.major}, if there is one.\n"
+        f"For the admin: {task}. AMD's package `rocm` has all of it.{then}"
+    )

@@ -35,8 +35,11 @@ def matches(version: str, bounds: str) -> bool:
     """Whether a version lies within bounds such as `>=12.0,<12.6.85`.
 
     Each bound is compared over as many parts as both have, so `==12.3` covers 12.3.103, and a driver known
-    only as `535` is not `<535.54.03`. A version without numbers matches only empty bounds.
+    only as `535` is not `<535.54.03`. A version without numbers matches only empty bounds. `===0.9.1` is that
+    very build, without its post releases.
     """
+    if bounds.startswith("==="):
+        return version == bounds[3:]
     have = numbers(version)
     return all(
         have and compare(have[: len(want)], want[: len(have)]) for compare, want in check_bounds(bounds)

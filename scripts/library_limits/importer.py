@@ -21,6 +21,7 @@ from unittest.mock import MagicMock
 
 SECONDS = 300
 NEEDS_BUILD = "transformer_engine.jax"  # its compiled part needs a GPU build
+NNX = "flax.nnx"  # `import flax` leaves it out
 # These import with a JAX on which they fail at a common call.
 FIRST_USE = {
     "flax": "import flax.linen\njax.eval_shape(lambda x: flax.linen.Dense(2).init(jax.random.PRNGKey(0), x), X)",
@@ -40,6 +41,8 @@ def import_library(directory: str, module: str) -> None:
     else:
         dir(importlib.import_module(module))  # `dir` wakes tensorflow-probability's lazy loader
     exec(FIRST_USE.get(module, ""), {"jax": jax, "X": jax.ShapeDtypeStruct((2,), "f")})
+    if module == "flax" and Path(directory, "flax/nnx").is_dir():
+        importlib.import_module(NNX)
 
 
 def import_without_build(directory: str, module: str) -> None:
@@ -95,6 +98,8 @@ def answer(directory: str, module: str) -> dict[str, str]:
         outcome = "fails" if is_about_jax(error, directory) else "unclear"
         frames = traceback.extract_tb(error.__traceback__)
         called = next((frame.name for frame in frames if frame.filename.startswith(directory)), "<module>")
+        is_nnx = any(frame.filename.endswith("flax/nnx/__init__.py") for frame in frames)
+        called = NNX if is_nnx else called
         where = "" if called.startswith(("<", "_")) else f", in {called}"
         return {"outcome": outcome, "error": f"{type(error).__name__}: {message}"[:160] + where}
     return {"outcome": "imports", "error": ""}

@@ -41,7 +41,8 @@ _ONCE_NEEDED = (
     "toolz",
     "packaging",
     "pydantic",
-)  # by old releases, and by TransformerEngine
+    "scipy",
+)  # by old releases, by TransformerEngine, and by numpyro, which counts on JAX to bring SciPy
 _RECORDED = ("jax", "jaxlib", *MODULES)
 _WIDEST_GAP = 8  # releases between two with one outcome are taken to share it
 

@@ -18,7 +18,7 @@ from .scenario import Scenario
 from .stacks import STACKS
 
 HERE = Path(__file__).parent
-CPU_SECONDS = 30  # ten times what the job takes: one that compiles for ever counts as dead
+CPU_SECONDS = 120  # one that compiles for ever counts as dead; autotuning for a Radeon takes over 30
 NO_GRAPHS = "--xla_gpu_graph_min_graph_size=1000"  # the stand-ins have no CUDA or HIP graphs
 # Autotuning times kernels, which the stand-in does not run; Triton would take matmuls away from cuBLAS.
 CUDA_FLAGS = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"

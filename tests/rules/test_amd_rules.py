@@ -56,6 +56,9 @@ def test_an_override_may_misname_a_gpu_that_is_not_the_first():
         ("0.12.0", "gfx1030", "error"),
         ("0.12.0", "gfx90a", None),
         ("0.11.2", "gfx908", None),
+        ("0.9.1", "gfx1100", "error"),
+        ("0.9.1", "gfx942", None),
+        ("0.9.1.post6", "gfx1030", None),
     ],
 )
 def test_a_release_that_cannot_compile_for_the_gpu(release, arch, severity):

@@ -58,7 +58,7 @@ def test_a_fix_keeps_torch_working_and_else_takes_a_new_environment():
 def test_no_command_is_given_where_no_release_works():
     text = fix(nvidia(version="440.33.01", cuda="10.2"), *jax())
     assert all(line.startswith("#") for line in text.splitlines())
-    assert "preflight suggest" in text
+    assert "until it has NVIDIA driver 525.60.13 or newer" in text
 
 
 @pytest.mark.parametrize(

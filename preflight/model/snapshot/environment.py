@@ -115,6 +115,9 @@ class Environment(Record):
     failures: tuple[ProbeFailure, ...] = ()
     project: Project | None = None
     manager: Manager | None = None  # read only for a plan, and for a snapshot that is saved
+    beside_jax: tuple[str, ...] | None = (
+        None  # likewise: other packages, where JAX lies outside the environment
+    )
 
     def package(self, name: str) -> Fact[Package]:
         if found := self.packages.get(name):

@@ -187,7 +187,8 @@ def _other_build(case: Case, name: str, archs: list[str]) -> list[Need]:
 def no_compiler(case: Case) -> Iterator[Finding]:
     """This ROCm plugin accepts the GPU, and cannot compile a matmul for it.
 
-    From 0.12.0 its Triton no longer knows gfx908 and gfx1030, and XLA does not use hipBLASLt for them.
+    From 0.12.0 its Triton no longer knows gfx908 and gfx1030, and XLA does not use hipBLASLt for them. The first
+    build of 0.9.1 crashes in its autotuner for a Radeon, and its post releases do not.
     """
     backend = case.backend
     row = case.behaviour("rocm-cannot-compile") if backend and backend.platform == "rocm" else None
@@ -196,7 +197,7 @@ def no_compiler(case: Case) -> Iterator[Finding]:
             severity_for(case, archs, _accepted(case)),
             f"This ROCm plugin cannot compile a matmul for {', '.join(archs)}",
             seen=f"{backend.package.name} {backend.version}",
-            needed="an earlier release of JAX and its plugin",
+            needed="another build of the plugin",
             needs=[Need("working-install")],
             gpus=_gpus(case, archs),
             sources=[row.source],

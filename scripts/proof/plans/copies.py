@@ -7,19 +7,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tests.rig.environments import Environment, environment, variant
-from tests.rig.host import call, program
+from tests.rig.environments import Environment, variant
+from tests.rig.host import call, interpreter, program
 from tests.rig.machines import Rig
 from tests.rig.mounts import Entry, write
 from tests.rig.node import Node
-from tests.rig.rocm import rocm_files
 
 from ..oracle import SetUp, set_up
 from ..scenario import Scenario
-from ..stacks import installed_pins
+from .admin import repaired
+from .rocm import with_symbols_for
 from .trial import Broken, with_tools
-
-_VERSION = "/.info/version"
 
 
 def own_copy(scenario: Scenario, rig: Rig, directory: Path) -> Broken:
@@ -40,29 +38,16 @@ def own_copy(scenario: Scenario, rig: Rig, directory: Path) -> Broken:
         if path.is_relative_to(shared.prefix) and not any(text in name for text in scenario.without):
             _damage(own.prefix / path.relative_to(shared.prefix), content)
     env = with_tools(made.env, directory, "uv", "micromamba")
-    node_for = partial(_with_its_symbols, made, rig) if scenario.is_amd else None
+    for version in ("3.11", "3.12"):  # in place of those that uv would download
+        (directory / f".bin/python{version}").symlink_to(interpreter(version))
+    node_for = partial(_node_for, made, rig)
     return Broken(scenario.name, replace(made, install=own, env=env), directory, node_for=node_for)
 
 
-def _with_its_symbols(made: SetUp, rig: Rig, install: Environment) -> Node:
-    """The stand-in ROCm has only the symbols of one plugin, where a real one has all of its release.
-
-    So a new plugin that the same release built gets a stand-in made from it. What the set-up lacks stays missing.
-    """
-    files, scenario = made.scenario.files(made.stack), made.scenario
-    pins = _plugin_pins(install)
-    version = next((name for name in files if name.endswith(_VERSION)), None)
-    if not version or len(pins) != 2 or pins == _plugin_pins(made.stack):
-        return made.node
-    new = rocm_files(environment(*pins, deps=False), version.removesuffix(_VERSION))
-    releases = {tuple(Path(str(each[version])).read_text().split(".")[:2]) for each in (files, new)}
-    if len(releases) > 1:
-        return made.node
-    return set_up(replace(scenario, files=lambda _: {**files, **new, version: files[version]}), rig).node
-
-
-def _plugin_pins(install: Environment) -> list[str]:
-    return installed_pins(install, "jax_rocm")[::-1]
+def _node_for(made: SetUp, rig: Rig, install: Environment, asked: str) -> Node:
+    scenario = with_symbols_for(install, made.scenario, made.stack)
+    scenario = repaired(scenario, asked, made.stack, install) if asked else scenario
+    return made.node if scenario is made.scenario else set_up(scenario, rig).node
 
 
 def _damage(path: Path, content: Entry) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -16,8 +17,10 @@ from tests.rig.node import Node
 
 from ..oracle import SetUp, run_jax
 from ..stacks import CUPTI
+from .admin import afterwards
 
 _RANKS = {"dies": 0, "falls back": 0, "partly": 1, "runs": 2}
+_ASKS = re.compile("For the admin|As root|end what holds")
 LMOD = "/usr/share/lmod/lmod/init/bash"
 # What the installers need to reach their indexes and caches from a shell that starts empty.
 _INHERITED = ("UV_", "PIP_", "SSL_", "REQUESTS_", "CONDA_SSL", "MAMBA_ROOT", "HTTP_", "HTTPS_", "NO_PROXY")
@@ -33,14 +36,16 @@ class Broken:
     directory: Path  # where the user works
     sync: str = ""  # the project's own command, which undoes a change made behind its back
     imports: Sequence[str] = ()  # that the job needs besides JAX
-    node_for: Callable[[Environment], Node] | None = None  # where the stand-in has to suit the new packages
+    # The stand-in for the new packages, once the admin has done what this text asks.
+    node_for: Callable[[Environment, str], Node] | None = None
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
     before: str
-    after: str
+    alone: str  # after the commands
+    after: str  # after the admin's part too
     plan: str
     second_plan: str
     log: str
@@ -48,7 +53,7 @@ class Trial:
 
     @property
     def is_worse(self) -> bool:
-        return _RANKS[self.after] < _RANKS[self.before]
+        return min(_RANKS[self.alone], _RANKS[self.after]) < _RANKS[self.before]
 
     @property
     def is_settled(self) -> bool:
@@ -126,16 +131,28 @@ def outcome(made: SetUp, imports: Sequence[str]) -> tuple[str, str]:
 
 
 def run_trial(broken: Broken) -> Trial:
+    """The commands first. Only where JAX still fails does the admin do what the comments ask."""
+    plan = report_on(broken.made, broken.directory)["plan"]
+    before, log = outcome(broken.made, broken.imports)
+    trial, made = Trial(broken.name, before, before, before, plan, plan, log), broken.made
+    if trial.has_commands:
+        trial, made = _after(plan, "", trial, broken)
+        trial = replace(trial, alone=trial.after)
+    if trial.after != "runs" and not trial.status and broken.node_for and _ASKS.search(plan):
+        trial, _ = _after(afterwards(plan), plan, trial, replace(broken, made=made))
+    return trial
+
+
+def _after(script: str, asked: str, trial: Trial, broken: Broken) -> tuple[Trial, SetUp]:
     made, directory = broken.made, broken.directory
-    plan, (before, log) = report_on(made, directory)["plan"], outcome(made, broken.imports)
-    if not has_commands(plan):
-        return Trial(broken.name, before, before, plan, plan, log)
-    env, log, status = in_shell(f"{plan}\n{broken.sync}", made.env, directory)
+    env, log, status = in_shell(f"{script}\n{broken.sync}", made.env, directory)
     is_new = env.get("VIRTUAL_ENV") != made.env.get("VIRTUAL_ENV")
     made = replace(made, env=env, install=Environment(Path(env["VIRTUAL_ENV"])) if is_new else made.install)
-    made = replace(made, node=broken.node_for(made.install)) if broken.node_for else made
+    made = replace(made, node=broken.node_for(made.install, asked)) if broken.node_for else made
     second = report_on(made, directory)["plan"]
     if any(made.install.site_packages.glob("jax_cuda13_plugin")):
         uv("pip", "install", "--python", made.install, "--no-deps", CUPTI)  # for the stand-in alone
     after, said = outcome(made, broken.imports)
-    return Trial(broken.name, before, after, plan, second, log if status else log + said, status)
+    return replace(
+        trial, after=after, second_plan=second, log=log if status else log + said, status=status
+    ), made

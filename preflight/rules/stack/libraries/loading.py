@@ -15,7 +15,7 @@ from preflight.model.fact import NotKnown
 from preflight.model.report.finding import Finding, Need
 from preflight.model.snapshot.libraries import Copy, Gap
 from preflight.rules import sources
-from preflight.rules.needs import all_wheels, leave_rocm, require_rocm_seen, supply
+from preflight.rules.needs import all_wheels, leave_rocm, require_rocm_seen, supply, whole_rocm
 from preflight.rules.preconditions import PLUGIN, PLUGIN_LOADS
 from preflight.rules.rule import found, rule
 from preflight.rules.shadowing import shadowing, victims_of
@@ -141,9 +141,12 @@ def _rocm_advice(case: Case) -> tuple[list[Need], str]:
         )
         if is_unseen and directory not in case.variables.entries("LD_LIBRARY_PATH"):
             return [Need("set", "LD_LIBRARY_PATH", ":".join(filter(None, (directory, path))))], ""
-    here = ", ".join(f"{each.root} is {each.version}" for each in toolkits if each.version)
-    advice = f"Install or load a whole ROCm {major}, and put its lib directory on LD_LIBRARY_PATH."
-    return [], comment(advice + (f" ({here}.)" if here else ""))
+    majors = {numbers(toolkit.version or "")[:1] for toolkit in toolkits}
+    if (
+        case.backend and majors and not majors & {(), (major,)}
+    ):  # a plugin for the ROCm that is here needs no admin
+        return [Need("working-install", value=case.backend.flavour)], comment(f"Or use ROCm {major}.")
+    return [], whole_rocm(case)
 
 
 @rule("libraries.shadowed", "library-shadowed", about="gpu-stack", requires=PLUGIN_LOADS)
