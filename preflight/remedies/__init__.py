@@ -27,7 +27,8 @@ class Files(Record):
 
 
 def changes_packages(report: Report) -> bool:
-    return any(need.kind in PACKAGE_NEEDS for f in (*report.errors, *report.warnings) for need in f.needs)
+    needs = (need for fault in (*report.errors, *report.warnings) for need in fault.needs)
+    return any(need.kind in PACKAGE_NEEDS or need.subject == "PYTHONPATH" for need in needs)
 
 
 def with_fixes(

@@ -13,7 +13,7 @@ from preflight.model.snapshot import Snapshot
 from preflight.model.snapshot.environment import Environment
 from preflight.model.snapshot.node import Node
 from preflight.remedies import Files
-from preflight.remedies.packages import Install, advice, install_for
+from preflight.remedies.packages import Install, advice
 from preflight.remedies.request import kinds_for, request_of, target_for
 from preflight.remedies.resolver import is_final, is_jax
 from preflight.remedies.shell_fixes import Shell
@@ -24,7 +24,7 @@ from preflight.remedies.states import (
     mixing_paths,
     shadowing_paths,
 )
-from preflight.remedies.way_out import way_out
+from preflight.remedies.way_out import install_or_way_out
 from preflight.rules import all_rules, judge
 from preflight.text import comment
 from preflight.versions import release_of
@@ -152,7 +152,7 @@ class Planner:
         release = target.release or release_of(self.case.environment.version_of("jax") or "") or None
         flavour = target.flavour or (self.case.backend.flavour if restoring and self.case.backend else None)
         request = request_of(asking, state, target.replace(release=release, flavour=flavour))
-        install = install_for(request, state) or way_out(request, state)
+        install = install_or_way_out(request, state)
         if not (install.change and install.change.needs):
             return install, faults
         after = self._case(

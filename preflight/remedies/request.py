@@ -45,7 +45,9 @@ def request_of(findings: Sequence[Finding], case: Case, target: Target) -> Reque
     target = target.replace(
         # A rule's `==` only names the release at hand.
         jax=",".join(each.specifier for each in on_jax if each.specifier[:2] not in ("", "==")),
-        failed_flavour=next((n.value for n in needs if n.kind == "working-install" and n.value), None),
+        lacking=tuple(
+            name for need in needs if need.kind == "working-install" for name in need.value.split()
+        ),
         flavour=next(
             filter(None, (*kept, target.flavour, *(e for each in on_jax for e in each.extras))), None
         ),

@@ -9,7 +9,7 @@ from preflight.analysis.case import Case
 from preflight.analysis.plugins import plugin_flavour
 from preflight.matrix import Matrix
 from preflight.matrix.loading import Pairing
-from preflight.matrix.releases import CondaBuild
+from preflight.matrix.releases import Build, CondaBuild
 from preflight.model.fact import known
 from preflight.model.record import Record
 from preflight.model.report.finding import Finding
@@ -49,7 +49,7 @@ class Target(Record):
     free_threaded: bool = False
     release: str | None = None  # the project's JAX, installed or locked
     flavour: str | None = None  # its plugin
-    failed_flavour: str | None = None  # a plugin that this node's files rule out
+    lacking: tuple[str, ...] = ()  # sonames that the loader does not find on this node
     conda: bool = False  # only the builds that conda-forge has
     unlisted: bool = False  # conda-forge may have a build of the project's release that the table lacks
     move_libraries: bool = False  # flax and the like may move to suit another release
@@ -105,9 +105,7 @@ class Search:
         found = candidates(
             self.matrix, target.kinds, target.flavour, pinned=bool(target.python or target.release)
         )
-        if target.failed_flavour:
-            found = [[each for each in own if each.flavour != target.failed_flavour] for own in found]
-        return [release for release in found if release and allowed.allows(release[0].jax)]
+        return [release for release in found if allowed.allows(release[0].jax)]
 
     def newest(self) -> tuple[Trial | None, list[Trial]]:
         """The newest that works, and those that were rejected before it."""
@@ -150,6 +148,14 @@ class Search:
             or (row and (not target.python or platform.python_name in row.pythons))
         ):
             raise Unresolvable(f"no {kind} build for Python {platform.python_name} is known on conda-forge")
+
+    def _require_libraries(self, packages: Mapping[str, Package]) -> None:
+        for package in packages.values() if self.target.lacking else ():
+            for build in self.matrix.where(Build, name=package.name, version=package.version):
+                if lacking := [soname for soname in build.needed if soname in self.target.lacking]:
+                    raise Unresolvable(
+                        f"{package.name} {package.version} needs {lacking[0]}, which is missing"
+                    )
 
     def is_a_change(self, trial: Trial) -> bool:
         """Whether it differs from what is installed, in JAX's own packages, a pin, a removal or a variable."""
@@ -204,6 +210,7 @@ class Search:
     def _judged(self, trial: Trial, resolver: Resolver) -> Trial:
         try:
             packages = self._resolved(trial, resolver)
+            self._require_libraries(packages)
         except Unresolvable as why:
             return trial.replace(unresolvable=str(why))
         leftovers = (

@@ -22,9 +22,15 @@ class _Way(NamedTuple):
     change: Change
 
 
-def way_out(request: Request, case: Case) -> Install:
-    found = request.is_urgent and (_with_other_python(request, case) or _after_the_admin(request, case))
-    return found or advice(_NOTHING_WORKS)
+def install_or_way_out(request: Request, case: Case) -> Install:
+    """A move of JAX that may not work gives way to another Python on which one surely does."""
+    install = install_for(request, case)
+    if request.is_urgent and not install:
+        install = _with_other_python(request, case) or _after_the_admin(request, case)
+    elif request.is_urgent and install and install.change and install.change.is_doubtful:
+        other = _with_other_python(request, case)
+        install = other if other and other.change else install
+    return install or advice(_NOTHING_WORKS)
 
 
 def _with_other_python(request: Request, case: Case) -> Install | None:
@@ -43,7 +49,9 @@ def _with_other_python(request: Request, case: Case) -> Install | None:
 def _after_the_admin(request: Request, case: Case) -> Install | None:
     """The install waits, since the environment may serve other nodes as it is."""
     # What has failed on this node may work on the upgraded one.
-    request = request.replace(must_change=False, target=request.target.replace(failed_flavour=None))
+    request = request.replace(must_change=False, target=request.target.replace(lacking=()))
+    if change_for(case.matrix, request.anew()):
+        return Install()  # a part is missing, not a release, and its finding says which
     if not (way := _smallest(request.anew(), case, ["driver", "rocm"])):
         return None
     target = way.step.apply(request.target)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tests.rig.hardware import MI100, MI250X, MI300X, RX6800, AmdGpu
+from tests.rig.hardware import MI100, MI250X, MI300X, MI355X, RX6800, AmdGpu
 
 from .scenario import Scenario, rocm_of
 from .stacks import plugin
@@ -26,6 +26,14 @@ AMD = [
     _on(ROCM_6, "no ld.lld", "linker-missing", env=ON_PATH, without=["ld.lld"]),
     _on(ROCM_6, "/opt/rocm is off the loader's path", MISSING),
     _on(
+        ROCM_6,
+        "no plugin, and /opt/rocm off the path",
+        "plugin-missing",
+        remove=["jax-rocm60-plugin", "jax-rocm60-pjrt"],
+    ),
+    _on(ROCM_6, "the node has ROCm 7", MISSING, files=rocm_of("0.7.1 ROCm")),
+    _on(ROCM_6, "an MI355X", ARCH, MI355X, env=ON_PATH),
+    _on(
         "0.7.1 ROCm",
         "a module of ROCm 6 in front",
         "library-shadowed",
@@ -37,6 +45,7 @@ AMD = [
     _on("0.9.1 ROCm", "no code for the MI250X", ARCH, MI250X),
     _on("0.9.1 ROCm", "a gfx1030", ARCH, RX6800),
     _on("0.9.1 ROCm", "a full temp dir", "tmpdir-unusable", node={"tmp": "full"}, quick=True),
+    _on("0.9.1 ROCm", "no rocprofiler-sdk", MISSING, without=["librocprofiler"]),
     _on("0.9.1 ROCm", "no hipFFT", MISSING, without=["libhipfft"]),
     _on("0.9.1 ROCm", "pjrt without its plugin", "package-mismatch", remove=["jax-rocm7-plugin"]),
     _on("0.10.2 ROCm", "an MI100", None, MI100),
@@ -60,6 +69,7 @@ AMD = [
     _on("0.12.0 ROCm", "the ROCm 10 plugin too", add=plugin("rocm10", "0.12.0")),
     _on(ROCM_10, "as installed", quick=True),
     _on(ROCM_10, "the ROCm 7 plugin too", add=plugin("rocm7", "0.12.0")),
+    _on(ROCM_10, "on the PYTHONPATH of Python 3.11", "package-mismatch", python="3.11"),
     _on(ROCM_10, "an MI100", ARCH, MI100, quick=True),
     _on(ROCM_10, "a target's name as the override", FLAG, env={"HSA_OVERRIDE_GFX_VERSION": "gfx942"}),
 ]

@@ -96,6 +96,7 @@ FAULTS = [
         env=on_path("nvidia-cuda-nvcc-cu11==11.7.99"),
     ),
     S("0.12.1", "the nvcc wheel uninstalled", "libdevice-missing", remove=[NVCC], quick=True),
+    S("0.12.1", "on PYTHONPATH, without the nvcc wheel", "libdevice-missing", remove=[NVCC], python="3.12"),
     S("0.6.2 local", "a module that sets only CUDA_HOME", "libdevice-missing", env=module(whole=True)),
     S("0.9.2 CUDA 13", "nvidia-nvvm uninstalled", "libdevice-missing", remove=["nvidia-nvvm"]),
     S("0.6.2", "parallel compilation with nvlink 12.1 on PATH", "linker-missing", env=_old_nvlink),

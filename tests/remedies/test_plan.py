@@ -7,11 +7,13 @@ import subprocess
 import pytest
 
 from preflight.analysis.case import Case
+from preflight.model.fact import known
 from preflight.model.report import Report
 from preflight.model.report.finding import Finding, Need
 from preflight.model.snapshot import Snapshot
-from preflight.model.snapshot.environment import Environment, Package
-from preflight.model.snapshot.libraries import Copy, Library
+from preflight.model.snapshot.environment import Environment, Option, Package, Toolkit
+from preflight.model.snapshot.libraries import Copy, Gap, Library
+from preflight.model.snapshot.manager import Manager
 from preflight.remedies import with_fixes
 from preflight.render import render
 from tests.builders import MATRIX, a100, amd, bare, jax, mi250, nvidia, packages, report_on, snapshot
@@ -245,3 +247,126 @@ def test_the_shell_format_is_the_plan_alone_and_text_in_it_stays_text(tmp_path):
     assert render(report, "shell") == report.plan + "\n"
     subprocess.run(["bash", "-ec", 'eval "$0"', render(report, "shell")], cwd=tmp_path, check=True)
     assert list(tmp_path.iterdir()) == []
+
+
+def after_that(report):
+    lines = [
+        line.removeprefix("#   After that: ") for line in report.plan.splitlines() if "After that" in line
+    ]
+    return commands(Report(plan="\n".join(lines)))
+
+
+@pytest.mark.parametrize(
+    ("node", "installed", "upgrade", "then"),
+    [
+        (
+            nvidia(version="440.33.01", cuda="10.2"),
+            jax("0.9.2"),
+            "NVIDIA driver 525.60.13",
+            "jax[cuda12]==0.9.2",
+        ),
+        (
+            nvidia(RTX_5090, version="470.82.01", cuda="11.4"),
+            jax("0.9.2"),
+            "NVIDIA driver 570",
+            "jax[cuda12]==0.9.2",
+        ),
+        (
+            amd(mi250(arch="gfx950"), rocm="6.3.4"),
+            jax("0.5.0", "rocm60"),
+            "ROCm 7.1",
+            "jax-rocm7-plugin==0.7.1",
+        ),
+    ],
+)
+def test_where_nothing_works_the_install_waits_for_the_admins_upgrade(node, installed, upgrade, then):
+    report = planned(node, *installed)
+    assert f"# For the admin: no release of JAX works on this node until it has {upgrade}" in report.plan
+    assert commands(report) == []
+    assert after_that(report)[-1].endswith(then)
+
+
+def test_a_path_is_dropped_only_after_the_admins_upgrade():
+    node = amd(mi250(arch="gfx950"), rocm="6.3.4")
+    report = planned(node, *on_path(*jax("0.5.0", "rocm60")), PYTHONPATH="/sw")
+    assert (commands(report), after_that(report)[0]) == ([], "unset PYTHONPATH")
+
+
+def test_no_upgrade_is_asked_for_a_gpu_that_no_jax_supports():
+    report = planned(nvidia(a100(name="K80", arch="sm_37")), *jax())
+    assert (commands(report), "admin" in report.plan, report.remaining) == ([], False, ("arch.dropped",))
+
+
+@pytest.mark.parametrize(
+    ("manager", "first"),
+    [
+        (Manager("uv"), ["uv venv --allow-existing --python 3.10 .venv-jax"]),
+        (Manager("pip"), []),
+        (Manager("uv", project="/job"), []),
+    ],
+)
+def test_a_python_that_no_working_jax_has_gives_way_to_the_nearest(manager, first):
+    report = report_on(snapshot(nvidia(RTX_5090), packages(*jax("0.4.28"), python="3.9.4", manager=manager)))
+    assert "a JAX for this node needs Python 3.10" in report.plan
+    assert commands(report)[:1] == first
+
+
+def test_another_python_is_better_than_a_plugin_for_another_rocm():
+    foreign = [each.replace(python="3.12") for each in on_path(*jax("0.12.0", "rocm10"))]
+    environment = packages(*foreign, python="3.11.4", manager=Manager("uv"))
+    report = report_on(snapshot(amd(mi250(arch="gfx942"), rocm="10.1.0"), environment, PYTHONPATH="/sw"))
+    assert "--python 3.12 " in commands(report)[1]
+    assert commands(report)[-1].endswith("jax==0.12.0 jax-rocm10-plugin==0.12.0")
+
+
+def test_an_option_that_another_pythons_jax_hid_is_mended_too():
+    foreign = [each.replace(python="3.11") for each in on_path(*jax("0.9.2"))]
+    environment = packages(*foreign, options={"JAX_ENABLE_X64": Option("bool")})
+    report = report_on(snapshot(DRIVER_535, environment, PYTHONPATH="/sw", JAX_ENABLE_X64="enabled"))
+    assert commands(report) == ["unset PYTHONPATH", "unset JAX_ENABLE_X64", "install jax[cuda12]==0.9.2"]
+
+
+@pytest.mark.parametrize(
+    ("beside_jax", "expected"),
+    [((), ["unset PYTHONPATH", "install jax[cuda12]==0.9.2"]), (("pandas",), []), (None, [])],
+)
+def test_a_warning_replaces_a_faulty_jax_only_where_its_path_holds_nothing_else(beside_jax, expected):
+    damaged = Package("jax-cuda12-plugin", "0.9.2", location="/sw", missing=("jax_cuda12_plugin/_solver.so",))
+    environment = packages(*on_path(*jax("0.9.2")), damaged, beside_jax=beside_jax)
+    report = report_on(snapshot(DRIVER_535, environment, PYTHONPATH="/sw"))
+    assert (report.verdict, commands(report)) == ("warn", expected)
+
+
+def test_what_else_a_dropped_path_held_is_named():
+    environment = packages(*on_path(*jax("0.9.2"), "jaxlib==0.8.2"), beside_jax=("diffrax", "pandas"))
+    assert "such as diffrax, pandas." in report_on(snapshot(DRIVER_535, environment, PYTHONPATH="/sw")).plan
+
+
+def lacking_in_rocm(soname, release, flavour, rocm):
+    xla = Library(
+        "xla_rocm_plugin.so", Copy("/env/xla_rocm_plugin.so", "plugin"), gap=Gap("library", soname, "x")
+    )
+    toolkits = known((Toolkit("rocm", "/opt/rocm", rocm, "the usual place"),), "test")
+    environment = packages(*jax(release, flavour), libraries={"pjrt": xla}, toolkits=toolkits)
+    return report_on(snapshot(amd(mi250(arch="gfx942"), rocm=rocm), environment))
+
+
+def test_a_plugin_for_a_rocm_that_is_not_here_gives_way_to_one_for_the_rocm_that_is():
+    report = lacking_in_rocm("libamdhip64.so.6", "0.5.0", "rocm60", "7.1.0")
+    assert (commands(report)[-1], report.remaining) == ("install jax==0.7.1 jax-rocm7-plugin==0.7.1", ())
+
+
+def test_a_build_that_needs_a_missing_tool_library_gives_way_to_one_that_does_not():
+    report = lacking_in_rocm("librocm_smi64.so.1", "0.10.2", "rocm7", "7.2.1")
+    assert "jax-rocm7-pjrt 0.10.2 needs librocm_smi64.so.1, which is missing" in report.plan
+    assert report.remaining == ()
+
+
+def test_a_rocm_that_lacks_what_every_build_needs_is_for_the_admin():
+    report = lacking_in_rocm("librccl.so.1", "0.10.2", "rocm7", "7.2.1")
+    assert commands(report) == []
+    assert "For the admin: complete ROCm 7.2.1 in /opt/rocm." in report.plan
+
+
+def test_the_rocm_7_plugin_that_finds_no_kernels_is_passed_over():
+    assert "0.7.1" in commands(planned(amd(mi250(), rocm="7.1.0"), *jax("0.5.3", None)))[-1]

@@ -15,7 +15,7 @@ NeedKind = Literal[
     "install",  # the subject is a requirement
     "reinstall",  # likewise
     "uninstall",  # a package
-    "working-install",  # whichever install works on the node; the value is a plugin that cannot, such as rocm60
+    "working-install",  # whichever install works on the node; the value has sonames that it must do without
     "set",  # a variable, to the value
     "unset",  # a variable
     "drop-entry",  # a search path variable; the value is the entry to take out

@@ -12,6 +12,8 @@ from preflight.rules.preconditions import JAXLIB
 from preflight.rules.rule import found, rule
 from preflight.text import comment
 
+_NNX = "programs that use flax.nnx, and perhaps other parts of flax"
+
 
 @rule("dependents.incompatible", "package-mismatch", about="any", requires=JAXLIB)
 def incompatible(case: Case) -> Iterator[Finding]:
@@ -39,6 +41,6 @@ def incompatible(case: Case) -> Iterator[Finding]:
             needed=f"{name} {other.version}, or {outside}" if other else f"another {name}, or {outside}",
             fix="" if other else comment(f"If the job uses {name}, get a build of it for this JAX."),
             needs=[Need("install", f"{name}=={other.version}")] if other else [],
-            affects=f"programs that use {name} with JAX",
+            affects=_NNX if error.endswith("flax.nnx") else f"programs that use {name} with JAX",
             sources=[row.source],
         )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from preflight.versions import matches
+from preflight.versions import matches, numbers
 from tests.rig.environments import Environment, environment
 from tests.rig.mounts import Entry
 from tests.rig.rocm import rocm_files
@@ -22,15 +22,15 @@ def rocm_root(files: Mapping[str, Entry]) -> str:
 
 
 def rocm_for(install: Environment, release: str, root: str) -> dict[str, Entry]:
-    """That release with the symbols of this plugin; nothing where another release built the plugin."""
+    """That release with the symbols of this plugin; nothing where another major or a later release built it."""
     if len(pins := _plugin_pins(install)) != 2:
         return {}
     files = rocm_files(environment(*pins, deps=False), root)
-    return files if matches(_release(files, root), release) else {}
+    return files if matches(_release(files, root), f"=={numbers(release)[0]},<={release}") else {}
 
 
 def with_symbols_for(install: Environment, scenario: Scenario, stack: Environment) -> Scenario:
-    """A new plugin that the same release built gets its symbols. What the set-up lacks stays missing."""
+    """A new plugin that this ROCm serves gets its symbols. What the set-up lacks stays missing."""
     files = scenario.files(stack)
     if not (root := rocm_root(files)) or _plugin_pins(install) == _plugin_pins(stack):
         return scenario

@@ -24,6 +24,9 @@ from preflight.rules.wording import describe, sentence, title_of, titles
 from preflight.text import comment
 from preflight.versions import matches, numbers
 
+# For profiling and monitoring. Only some builds of the plugin link to each.
+_ROCM_TOOLS = ("librocprofiler", "libroctracer", "libroctx", "librocm_smi", "libamd_smi", "librocm-core")
+
 
 @rule("libraries.missing", "library-missing", about="gpu-stack", requires=PLUGIN_LOADS, searches_system=True)
 def missing(case: Case) -> Iterator[Finding]:
@@ -40,8 +43,8 @@ def missing(case: Case) -> Iterator[Finding]:
     if not case.backend or not impact:
         return
     names = [failure.gap.library for failure in lacks]
-    needs, advice = _where_to_get(case, names)
     sonames = [failure.gap.subject for failure in lacks]
+    needs, advice = _where_to_get(case, names, sonames)
     more = f" and {len(sonames) - 2} more" if len(sonames) > 2 else ""
     asked = [f.gap.subject + (f" (for {f.gap.needed_by})" if f.gap.needed_by else "") for f in lacks]
     older = _older_major(case, lacks)
@@ -92,13 +95,13 @@ def _older_major(case: Case, lacks: list[Failure]) -> str:
     return ""
 
 
-def _where_to_get(case: Case, names: list[str]) -> tuple[list[Need], str]:
+def _where_to_get(case: Case, names: list[str], sonames: list[str]) -> tuple[list[Need], str]:
     backend = case.backend
     assert backend is not None
     if "pjrt" in names:
         return [Need("reinstall", f"{backend.package.name}=={backend.version}")], ""
     if backend.platform == "rocm":
-        return _rocm_advice(case)
+        return _rocm_advice(case, sonames)
     rows = library_rows(case)
     others = [name for name in names if name not in rows]
     advice = comment(f"Install the system's {titles(case, others)}.") if others else ""
@@ -123,7 +126,7 @@ def _restore(case: Case, row: GpuLibrary) -> list[Need]:
     return supply(case, [row.name])
 
 
-def _rocm_advice(case: Case) -> tuple[list[Need], str]:
+def _rocm_advice(case: Case, sonames: list[str]) -> tuple[list[Need], str]:
     toolkits = rocm_toolkits(case)
     require_rocm_seen(case, toolkits)
     path = case.variables.get("LD_LIBRARY_PATH") or ""
@@ -142,11 +145,10 @@ def _rocm_advice(case: Case) -> tuple[list[Need], str]:
         if is_unseen and directory not in case.variables.entries("LD_LIBRARY_PATH"):
             return [Need("set", "LD_LIBRARY_PATH", ":".join(filter(None, (directory, path))))], ""
     majors = {numbers(toolkit.version or "")[:1] for toolkit in toolkits}
-    if (
-        case.backend and majors and not majors & {(), (major,)}
-    ):  # a plugin for the ROCm that is here needs no admin
-        return [Need("working-install", value=case.backend.flavour)], comment(f"Or use ROCm {major}.")
-    return [], whole_rocm(case)
+    # Another build of the plugin needs no admin.
+    if majors and all(name.startswith(_ROCM_TOOLS) for name in sonames):
+        return [Need("working-install", value=" ".join(sonames))], whole_rocm(case)
+    return [Need("working-install")] if majors and not majors & {(), (major,)} else [], whole_rocm(case)
 
 
 @rule("libraries.shadowed", "library-shadowed", about="gpu-stack", requires=PLUGIN_LOADS)
