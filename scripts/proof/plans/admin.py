@@ -52,5 +52,5 @@ def repaired(scenario: Scenario, plan: str, stack: Environment, install: Environ
     new += [(release, rocm_root(files)) for release in re.findall(r"until it has ROCm (\S+)\.", plan)]
     for release, root in new:
         files = {path: entry for path, entry in files.items() if not path.startswith(f"{root}/")}
-        files |= rocm_for(install, release, root)
+        files |= rocm_for(install, release, root) or rocm_for(stack, release, root)  # if on PYTHONPATH still
     return replace(scenario, node=node, files=lambda _: files, without=())
