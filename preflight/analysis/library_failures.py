@@ -11,6 +11,7 @@ from preflight.model.record import Record
 from preflight.model.snapshot.libraries import Gap
 
 CXX = "stdc++"
+BUS_ERROR = Impact("error", "JAX dies of a bus error as it starts")
 
 
 class Failure(Record):
@@ -49,7 +50,7 @@ def _hedged(impact: Impact, gap: Gap) -> Impact:
 def _impact(case: Case, gap: Gap, victims: list[str]) -> Impact | None:
     copies = [libraries(case)[name].copy for name in victims if name not in ("plugin", "solver")]
     if gap.crashes and any(copy and copy.via == "plugin" for copy in copies):
-        return Impact("error", "JAX dies of a bus error as it starts")
+        return BUS_ERROR
     return impact_of(case, victims)
 
 

@@ -18,6 +18,8 @@ from preflight.versions.requirements import parse_requirement
 if TYPE_CHECKING:
     from preflight.remedies.plan import Plan
 
+_HIDE_GPUS = ("driver-missing", "driver-mismatch", "gpu-permission")
+
 
 class Files(Record):
     """Readers of this machine's files, under other variables. They give None where they got no answer."""
@@ -51,6 +53,10 @@ def with_fixes(
     remaining = plan.remaining if plan else faults
     advised = (f.replace(fix="\n".join((*_advice(f, case), f.fix))) for f in remaining)
     lines = [*(_commands(plan) if plan else ()), *not_fixed(advised)]
+    if files and not case.node.gpus.value and any(error.cause in _HIDE_GPUS for error in report.errors):
+        lines.append(
+            comment("Then check again: the GPUs could not be read, so what suits them is not known.")
+        )
     findings = [_with_fix(f, case, plan if f in faults else None) if f.needs else f for f in report.findings]
     return report.replace(
         findings=tuple(findings),
@@ -70,12 +76,15 @@ def _commands(plan: Plan) -> Iterator[str]:
 
 def not_fixed(findings: Iterable[Finding]) -> Iterator[str]:
     """As comments, each with its own advice: only needs are ever run."""
+    earlier = ""
     for finding in findings:
         opening = (
             "For the admin" if finding.owner == "node" or finding.fix.startswith("sudo ") else "Not fixed"
         )
         yield comment(f"{opening} ({finding.severity}, {finding.rule}): {finding.summary}")
-        yield from map(as_advice, filter(None, finding.fix.split("\n")))
+        if finding.fix != earlier:
+            yield from map(as_advice, filter(None, finding.fix.split("\n")))
+        earlier = finding.fix
 
 
 def _advice(finding: Finding, case: Case) -> Iterator[str]:

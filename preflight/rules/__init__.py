@@ -10,7 +10,7 @@ from preflight.analysis.case import Case
 from preflight.model.fact import NotKnown
 from preflight.model.report import Report
 from preflight.model.report.finding import Finding, Unchecked, root_cause_first
-from preflight.rules.rule import REGISTERED, Rule
+from preflight.rules.rule import REGISTERED, Rule, without_gpu
 
 # A node-only check imports only the first of these.
 _NODE_MODULES = """
@@ -84,7 +84,7 @@ def _is_symptom(rule: str, errors: Sequence[Finding]) -> bool:
 def _attribute(finding: Finding, rule: Rule, case: Case) -> Finding:
     finding = rule.attribute(finding)
     if rule.about == "gpu-stack" and not case.expectation.expected:
-        return finding.capped("info" if case.expectation.cpu_chosen else "warning")
+        return without_gpu(finding, case)
     if rule.searches_system and case.toolkit_unseen and finding.severity == "error" and not finding.inferred:
         seen = f"{finding.seen}. That is on this machine: the other node's own toolkit cannot be seen"
         return finding.replace(severity="warning", confidence="possible", seen=seen)

@@ -62,6 +62,11 @@ def rule(
     return register
 
 
+def without_gpu(finding: Finding, case: Case) -> Finding:
+    """A fault of the GPU's software, for a job that expects no GPU."""
+    return finding.capped("info" if case.expectation.cpu_chosen else "warning")
+
+
 def declare(id: str, cause: str, description: str, *, owner: Owner = "job") -> Rule:
     """Register a rule that no single snapshot triggers. Its `attribute` labels a finding as its own."""
     REGISTERED[id] = Rule(id, cause, owner, "any", False, description)

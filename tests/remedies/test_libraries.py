@@ -21,6 +21,10 @@ def test_the_table_has_the_libraries_that_the_probe_lists():
         ("0.5.3", "dm-haiku==0.0.13", None),
         ("0.6.2", "dm-haiku==0.0.14", None),
         ("0.6.2", "dm-haiku==99.0", None),
+        ("0.12.2", "flax==0.12.12", "warning"),
+        ("0.12.1", "flax==0.12.12", None),
+        ("0.9.2", "flax==0.12.0", "warning"),
+        ("0.7.0", "orbax-checkpoint==0.6.4", "warning"),
     ],
 )
 def test_a_pair_that_cannot_import_is_a_warning(release, library, expected):

@@ -7,14 +7,14 @@ import subprocess
 import pytest
 
 from preflight.analysis.case import Case
-from preflight.model.fact import known
+from preflight.model.fact import UNKNOWN, known
 from preflight.model.report import Report
 from preflight.model.report.finding import Finding, Need
 from preflight.model.snapshot import Snapshot
 from preflight.model.snapshot.environment import Environment, Option, Package, Toolkit
 from preflight.model.snapshot.libraries import Copy, Gap, Library
 from preflight.model.snapshot.manager import Manager
-from preflight.remedies import with_fixes
+from preflight.remedies import Files, with_fixes
 from preflight.render import render
 from tests.builders import MATRIX, a100, amd, bare, jax, mi250, nvidia, packages, report_on, snapshot
 
@@ -189,8 +189,8 @@ def on_path(*pins):
 
 @pytest.mark.parametrize(("node", "jax_again"), [(DRIVER_535, "jax[cuda12]==0.9.2"), (bare(), "jax==0.9.2")])
 def test_what_only_a_dropped_path_held_is_installed_again(node, jax_again):
-    report = planned(node, *on_path("jax==0.9.2", "jaxlib==0.8.2", "flax==0.12.0"), PYTHONPATH="/sw")
-    assert commands(report) == ["unset PYTHONPATH", f"install {jax_again} flax==0.12.0"]
+    report = planned(node, *on_path("jax==0.9.2", "jaxlib==0.8.2", "flax==0.12.1"), PYTHONPATH="/sw")
+    assert commands(report) == ["unset PYTHONPATH", f"install {jax_again} flax==0.12.1"]
     assert report.remaining == ()
 
 
@@ -370,3 +370,20 @@ def test_a_rocm_that_lacks_what_every_build_needs_is_for_the_admin():
 
 def test_the_rocm_7_plugin_that_finds_no_kernels_is_passed_over():
     assert "0.7.1" in commands(planned(amd(mi250(), rocm="7.1.0"), *jax("0.5.3", None)))[-1]
+
+
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_driver_that_hides_the_gpus_asks_for_another_check(is_hidden):
+    node = nvidia(kernel_module="550.54.14")
+    subject = snapshot(node.replace(gpus=UNKNOWN) if is_hidden else node)
+    report = with_fixes(
+        report_on(subject), Case(subject, MATRIX), files=Files(lambda _: None, lambda *_: None)
+    )
+    assert ("check again" in report.plan) == is_hidden
+
+
+def test_advice_that_two_faults_share_stands_once():
+    faults = (
+        Finding("library-missing", rule, "error", "job", "x", fix="# Do it.") for rule in ("a.b", "a.c")
+    )
+    assert with_fixes(Report(tuple(faults)), Case(Snapshot(), MATRIX)).plan.count("Do it.") == 1

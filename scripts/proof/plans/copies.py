@@ -37,7 +37,8 @@ def own_copy(scenario: Scenario, rig: Rig, directory: Path) -> Broken:
         path = Path(os.path.normpath(name))
         if path.is_relative_to(shared.prefix) and not any(text in name for text in scenario.without):
             _damage(own.prefix / path.relative_to(shared.prefix), content)
-    env = with_tools(made.env, directory, "uv", "micromamba")
+    env = {name: value.replace(str(shared.prefix), str(prefix)) for name, value in made.env.items()}
+    env = with_tools(env, directory, "uv", "micromamba")
     for version in ("3.11", "3.12"):  # in place of those that uv would download
         (directory / f".bin/python{version}").symlink_to(interpreter(version))
     node_for = partial(_node_for, made, rig)

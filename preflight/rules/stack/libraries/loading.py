@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from preflight.analysis.case import Case
 from preflight.analysis.impact import impact_of
 from preflight.analysis.libraries import is_probed, libraries
-from preflight.analysis.library_failures import CXX, Failure, failures, stops_import
+from preflight.analysis.library_failures import BUS_ERROR, CXX, Failure, failures, stops_import
 from preflight.analysis.rocm import rocm_toolkits
 from preflight.analysis.wheels import library_rows, wheel_for
 from preflight.matrix.loading import GpuLibrary
@@ -17,7 +17,7 @@ from preflight.model.snapshot.libraries import Copy, Gap
 from preflight.rules import sources
 from preflight.rules.needs import all_wheels, leave_rocm, require_rocm_seen, supply, whole_rocm
 from preflight.rules.preconditions import PLUGIN, PLUGIN_LOADS
-from preflight.rules.rule import found, rule
+from preflight.rules.rule import found, rule, without_gpu
 from preflight.rules.shadowing import shadowing, victims_of
 from preflight.rules.sources import LD_SO
 from preflight.rules.wording import describe, sentence, title_of, titles
@@ -195,15 +195,18 @@ def symbol_missing(case: Case) -> Iterator[Finding]:
             )
 
 
-@rule("libraries.damaged", "library-missing", about="gpu-stack", requires=PLUGIN)
+@rule("libraries.damaged", "library-missing", about="any", requires=PLUGIN)
 def damaged(case: Case) -> Iterator[Finding]:
-    """A library's file is truncated, or is no library. An install that ran out of quota leaves such files."""
+    """A library's file is truncated, or is no library. An install that ran out of quota leaves such files.
+
+    JAX loads its plugins under JAX_PLATFORMS=cpu too, so a file that crashes the loader stops such a job as well.
+    """
     for failure in failures(case):
         gap = failure.gap
         if gap.kind == "unreadable" and gap.copy and not failure.is_shadowed:
             package = _package_at(case, gap)
             version = case.environment.version_of(package or "")
-            yield found(
+            finding = found(
                 failure.impact.severity,
                 f"{gap.needed_by} is damaged, so {failure.impact.outcome}",
                 seen=f"{gap.copy.path}: {gap.subject}",
@@ -213,6 +216,8 @@ def damaged(case: Case) -> Iterator[Finding]:
                 impact=failure.impact,
                 sources=[LD_SO],
             )
+            stops_cpu = case.expectation.cpu_chosen and failure.impact == BUS_ERROR
+            yield finding if case.expectation.expected or stops_cpu else without_gpu(finding, case)
 
 
 def _package_at(case: Case, gap: Gap) -> str | None:
