@@ -41,7 +41,7 @@ def _with_other_python(request: Request, case: Case) -> Install | None:
     change, python = way.change, way.step.apply(request.target).python
     why = f"has Python {request.target.python}, and a JAX for this node needs {way.step.words}"
     if manager.tool != "uv" or manager.project:
-        return advice(f"This environment {why}. Make it with that, and install {' '.join(change.install)}.")
+        return advice(f"This environment {why}. Make it with that, and check again.")
     lines = (*map(comment, change.reasons), *new_environment(change, case, why, python))
     return Install(change, lines, anew=True, python=python)
 
@@ -57,6 +57,8 @@ def _after_the_admin(request: Request, case: Case) -> Install | None:
     target = way.step.apply(request.target)
     upgraded = Case(case.snapshot.replace(node=target.kinds[0].node()), case.matrix)
     then = install_for(request.replace(target=target), upgraded) or Install()
+    if way.step.kind == "rocm" and not then.lines:
+        return Install()  # the plugin stays, and its finding names the ROCm that built it
     why = f"For the admin: no release of JAX works on this node until it has {way.step.words}."
     exports = Shell(case.variables).meeting(then.exports).lines()
     return Install(lines=(comment(why),), later=(*exports, *then.lines))

@@ -368,6 +368,11 @@ def test_a_rocm_that_lacks_what_every_build_needs_is_for_the_admin():
     assert "For the admin: complete ROCm 7.2.1 in /opt/rocm." in report.plan
 
 
+def test_the_admin_is_asked_for_one_rocm():
+    plan = lacking_in_rocm("libamdhip64.so.6", "0.5.0", "rocm60", "5.7.1").plan
+    assert (plan.count("For the admin"), "install ROCm 6.3 in /opt/rocm-6.3." in plan) == (1, True)
+
+
 def test_the_rocm_7_plugin_that_finds_no_kernels_is_passed_over():
     assert "0.7.1" in commands(planned(amd(mi250(), rocm="7.1.0"), *jax("0.5.3", None)))[-1]
 
