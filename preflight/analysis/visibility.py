@@ -48,7 +48,9 @@ def compose(node: Node, vendor: Vendor | None, variables: Variables) -> Visibili
 
 
 def _masked(node: Node, vendor: Vendor | None, variables: Variables) -> Visibility:
-    unreachable = ("withheld", "missing") if vendor == "amd" else ("withheld",)
+    # A job may get only its own GPUs' render nodes. A host that has none at all has a fault, and still these GPUs.
+    is_shared_out = node.host.container.known or any(gpu.access != "missing" for gpu in node.gpus_of("amd"))
+    unreachable = ("withheld", "missing") if vendor == "amd" and is_shared_out else ("withheld",)
     allocated = tuple(gpu for gpu in node.gpus_of(vendor) if gpu.access not in unreachable) if vendor else ()
     if emptied_by(variables, vendor):
         return Visibility(allocated=allocated)

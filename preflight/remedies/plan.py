@@ -22,6 +22,7 @@ from preflight.remedies.states import (
     after_shell,
     lost_packages,
     mixing_paths,
+    rival_compiler,
     shadowing_paths,
 )
 from preflight.remedies.way_out import install_or_way_out
@@ -79,7 +80,12 @@ class Planner:
             if not needs:
                 install, remaining = self._installed(asking, faults, state)
                 mixing = mixing_paths(install.change, (self.case.snapshot, state.snapshot))
-                wanted = (*install.exports, *mixing, *_shell_needs(remaining, shell))
+                wanted = (
+                    *install.exports,
+                    *mixing,
+                    *rival_compiler(install.change, state),
+                    *_shell_needs(remaining, shell),
+                )
                 needs = [need for need in wanted if need not in shell.met]
             if needs:
                 shell = shell.meeting(needs)

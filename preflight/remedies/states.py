@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from preflight.analysis.case import Case
+from preflight.analysis.libraries import is_probed
 from preflight.model.fact import UNKNOWN, known
 from preflight.model.report.finding import Need
 from preflight.model.snapshot import Snapshot
@@ -17,6 +18,7 @@ from preflight.remedies.change import Change
 from preflight.remedies.installers import conda_name, names_in
 from preflight.remedies.resolver import is_jax
 from preflight.remedies.shell_fixes import Shell
+from preflight.versions import matches, numbers
 from preflight.versions.requirements import parse_requirement
 
 LOST = "a path that the plan drops"  # the source of a library that has to be installed again
@@ -147,6 +149,21 @@ def mixing_paths(change: Change | None, snapshots: Iterable[Snapshot]) -> Iterat
             is_other = not copy.package and not pins[0].allows(copy.version or "0")
             if is_other and copy.via == "LD_LIBRARY_PATH" and copy.entry not in drivers:
                 yield Need("drop-entry", copy.via, copy.entry)
+
+
+def rival_compiler(change: Change | None, case: Case) -> Iterator[Need]:
+    """JAX prefers CUDA_ROOT to the compiler of its wheels. No rule could say so while the plugin was not there."""
+    nvcc = next((p for name, p in change.packages.items() if "cuda-nvcc" in name), None) if change else None
+    environment = case.environment
+    if not (nvcc and case.variables.get("CUDA_ROOT") and environment.toolkits.known) or is_probed(case):
+        return
+    root = os.path.normpath(case.variables.get("CUDA_ROOT") or "")
+    toolkit = next(
+        (t for t in environment.toolkits.value or () if os.path.normpath(t.root or "") == root), None
+    )
+    major, minor, *_ = (*numbers(nvcc.version), 0, 0)
+    if not toolkit or (toolkit.version and not matches(toolkit.version, f"=={major},>={major}.{minor}")):
+        yield Need("unset", "CUDA_ROOT")
 
 
 def is_in_user_site(environment: Environment) -> bool:

@@ -6,7 +6,7 @@ from tests.rig.environments import conda
 from tests.rig.hardware import A100, B200, K80, T4, V100
 
 from .scenario import Scenario as S
-from .scenario import flags, module, on_library_path, on_path, replaced, truncated
+from .scenario import flags, module, old_toolkit_in_usual_place, on_library_path, on_path, replaced, truncated
 from .stacks import CUBLAS_12_1, CUDNN_9_1, NVJITLINK_12_1, PTXAS_12_1, STACKS, STALE, wheel_folder
 
 PTXAS, NVCC = "nvidia/cuda_nvcc/bin/ptxas", "nvidia-cuda-nvcc-cu12"
@@ -93,6 +93,7 @@ FAULTS = [
     S("0.4.28", "ptxas dies of SIGSEGV", "ptxas-broken", files=replaced(PTXAS, CRASHES), quick=True),
     S("0.6.2", "ptxas cannot be executed", "ptxas-broken", files=replaced(PTXAS, b"")),
     S("0.4.33", "ptxas pinned to 12.3.103", "ptxas-broken", add=[f"{NVCC}==12.3.103"]),
+    S("0.4.38", "CUDA 12.1 in /usr/local/cuda", "ptxas-too-old", files=old_toolkit_in_usual_place),
     S("0.4.38", "ptxas 12.1 on PATH", "ptxas-too-old", env=on_path(PTXAS_12_1)),
     S("0.5.3", "ptxas 12.1 on a B200", "ptxas-too-old", add=[PTXAS_12_1], node={"gpus": [B200]}),
     S("0.4.33", "ptxas 12.5 on a B200", "ptxas-too-old", add=[f"{NVCC}==12.5.40"], node={"gpus": [B200]}),

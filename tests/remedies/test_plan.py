@@ -392,3 +392,26 @@ def test_advice_that_two_faults_share_stands_once():
         Finding("library-missing", rule, "error", "job", "x", fix="# Do it.") for rule in ("a.b", "a.c")
     )
     assert with_fixes(Report(tuple(faults)), Case(Snapshot(), MATRIX)).plan.count("Do it.") == 1
+
+
+def test_a_blackwell_gpu_gets_no_older_jax_that_writes_sm_90a_too():
+    report = planned(nvidia(RTX_5090), *jax("0.4.26"), python="3.11.1")
+    assert "jax[cuda12]==0.4.33" in commands(report)[-1]
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "expected"),
+    [(None, True), ("12.1.1", True), ("13.0.0", True), ("12.9.1", False)],
+)
+def test_a_new_plugin_gets_its_own_compiler_unless_cuda_root_has_as_good_a_one(toolkit, expected):
+    toolkits = known((Toolkit("cuda", "/cuda", toolkit, "CUDA_ROOT"),) if toolkit else (), "test")
+    report = report_on(
+        snapshot(DRIVER_535, packages(*jax("0.6.2", None), toolkits=toolkits), CUDA_ROOT="/cuda")
+    )
+    assert ("unset CUDA_ROOT" in commands(report)) == expected
+
+
+def test_a_missing_render_node_hides_no_fault_of_the_job():
+    report = planned(amd(mi250(access="missing"), rocm="7.2.1"), *jax("0.9.1", "rocm7"))
+    assert "jax-rocm7-pjrt==0.9.1.post6" in commands(report)[-1]
+    assert report.remaining == ("gpu.device-missing",)

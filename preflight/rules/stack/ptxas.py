@@ -30,12 +30,13 @@ def _replace(case: Case, used: Assembly, floor: str | None = None) -> tuple[list
     tool, hidden = used.tool, used.hidden
     is_good = hidden and (not floor or matches(hidden.version or "", f">={floor}"))
     needs, advice = [] if is_good else get_wheel(case, nvcc_wheel(case), floor), ""
+    ignores_root = case.behaviour("ptxas-ignores-preferred")
     if tool.via == "CUDA_ROOT" or (
         tool.via == "PATH" and hidden and case.variables.get("CUDA_ROOT") is not None
     ):
         needs.append(Need("unset", "CUDA_ROOT"))
-    elif tool.via == "PATH" and (case.behaviour("path-first") or case.behaviour("ptxas-ignores-preferred")):
-        is_system = tool.entry in ("", "/bin", "/usr/bin", "/usr/local/bin")
+    elif ignores_root or (tool.via == "PATH" and case.behaviour("path-first")):
+        is_system = tool.via != "PATH" or tool.entry in ("", "/bin", "/usr/bin", "/usr/local/bin")
         if not is_system:
             needs.append(Need("drop-entry", "PATH", tool.entry))
         elif hidden and hidden.path:
