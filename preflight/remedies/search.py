@@ -7,6 +7,7 @@ from functools import cached_property
 
 from preflight.analysis.case import Case
 from preflight.analysis.plugins import plugin_flavour
+from preflight.analysis.rocm import rocm_built_with
 from preflight.matrix import Matrix
 from preflight.matrix.loading import Pairing
 from preflight.matrix.releases import Build, CondaBuild
@@ -66,6 +67,7 @@ class Trial(Record):
     packages: Mapping[str, Package] = {}
     faults: tuple[Fault, ...] = ()  # errors first
     unresolvable: str = ""
+    rocm_gap: int = 0  # in minor releases, between the node's ROCm and the one that built a plugin in doubt
 
     @property
     def runs(self) -> bool:
@@ -231,7 +233,17 @@ class Search:
         ordered = sorted(
             faults.values(), key=lambda f: (not _is_fatal(f.finding), f.finding.severity != "error")
         )
-        return trial.replace(packages=packages, faults=tuple(ordered))
+        return trial.replace(
+            packages=packages, faults=tuple(ordered), rocm_gap=self._rocm_gap(trial, ordered)
+        )
+
+    def _rocm_gap(self, trial: Trial, faults: Iterable[Fault]) -> int:
+        nodes = [k.rocm for fault in faults if fault.finding.inferred for k in fault.kinds if k.rocm]
+        if not nodes:
+            return 0
+        stated = rocm_built_with(self.matrix, trial.candidate.flavour or "", trial.candidate.jax)
+        built = _in_minors(stated[0] if stated else str(trial.candidate.major))
+        return max(abs(built - _in_minors(rocm)) for rocm in nodes)
 
     def _counts(self, finding: Finding) -> bool:
         ignored = finding.matches(self.target.ignore)
@@ -292,6 +304,11 @@ class Search:
         return plugins + (wheels if trial.candidate.flavour.startswith("cuda") else [])
 
 
+def _in_minors(version: str) -> int:
+    major, minor, *_ = (*numbers(version), 0, 0)
+    return 100 * major + minor
+
+
 def _names_its_cuda(name: str) -> bool:
     """Such wheels share one directory for all CUDA majors. The others have one for each."""
     return name.rpartition("-cu")[2].isdigit()
@@ -327,7 +344,7 @@ def _narrowed(earlier: Constraint | None, wanted: Requirement, why: str) -> Cons
 
 
 def best_of(trials: Iterable[Trial], limit: int | None = None) -> tuple[Trial | None, list[Trial]]:
-    """The first without a fault, else the first with the fewest warnings; and all that came before it.
+    """The first with the fewest warnings and then the nearest ROCm; and all that came before it.
 
     `limit` is how many with warnings are looked at in the hope of one without.
     """
@@ -340,7 +357,7 @@ def best_of(trials: Iterable[Trial], limit: int | None = None) -> tuple[Trial | 
             break
     if not running:
         return None, tried
-    best = min(running, key=lambda at: len(tried[at].faults))
+    best = min(running, key=lambda at: (len(tried[at].faults), tried[at].rocm_gap))
     return tried[best], tried[:best]
 
 

@@ -415,3 +415,8 @@ def test_a_missing_render_node_hides_no_fault_of_the_job():
     report = planned(amd(mi250(access="missing"), rocm="7.2.1"), *jax("0.9.1", "rocm7"))
     assert "jax-rocm7-pjrt==0.9.1.post6" in commands(report)[-1]
     assert report.remaining == ("gpu.device-missing",)
+
+
+def test_of_two_plugins_in_doubt_the_one_for_the_nearer_rocm_is_taken():
+    report = planned(amd(mi250(arch="gfx942"), rocm="7.0.2"), *jax("0.12.0", None))
+    assert commands(report)[-1].endswith("jax-rocm7-plugin==0.12.0")

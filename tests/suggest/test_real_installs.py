@@ -38,7 +38,9 @@ def suggested(rig, kind):
     make, python, options = KINDS[kind]
     node = make(rig)
     result = node.preflight("suggest", "--python-version", python, *options)
-    assert (result.returncode, result.report["warnings"]) == (0, []), result
+    warned = [warning["rule"] for warning in result.report["warnings"]]
+    # The one plugin that ROCm 7.0 built needs AMD's own jaxlib for its solvers.
+    assert (result.returncode, warned) == (0, ["known.bad-on-gpu"] if "ROCm 7.0" in kind else []), result
     return node, python, result.report
 
 
