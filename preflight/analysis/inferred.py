@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from preflight.analysis.case import Case
 from preflight.analysis.plugins import Backend
-from preflight.analysis.rocm import rocm_built_with, rocm_version
+from preflight.analysis.rocm import rocm_version, rocm_wanted
 from preflight.analysis.wheels import library_rows, published_build
 from preflight.matrix.loading import GpuLibrary, Pairing
 from preflight.model.snapshot.environment import Package
@@ -109,10 +109,11 @@ def _rocm_gaps(case: Case, backend: Backend) -> Iterator[tuple[str, Gap]]:
     installed = rocm_version(case) or ""
     if not (numbers(installed) and backend.major):
         return
-    stated = None if backend.monolithic else rocm_built_with(case.matrix, backend.flavour, backend.version)
-    wanted, major = (
-        ".".join((stated[0] if stated else str(backend.major)).split(".")[:2]),
-        numbers(installed)[0],
+    major = numbers(installed)[0]
+    wanted = (
+        str(backend.major)
+        if backend.monolithic
+        else rocm_wanted(case.matrix, backend.flavour, backend.version)
     )
     if major != backend.major or matches(installed, f"<{wanted}"):
         is_renamed = major != backend.major and min(major, backend.major) < _FIRST_ROCM_WITH_HIP_7

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from preflight.analysis.case import Case
+from preflight.analysis.plugins import Backend
 from preflight.matrix import Matrix
 from preflight.matrix.releases import Build, Wheel
 from preflight.model.snapshot.environment import Toolkit
@@ -23,6 +24,12 @@ def rocm_toolkits(case: Case) -> list[Toolkit]:
 
 def is_inside(path: str | None, toolkit: Toolkit) -> bool:
     return bool(path and toolkit.root and path.startswith(toolkit.root.rstrip("/") + "/"))
+
+
+def rocm_wanted(matrix: Matrix, flavour: str, version: str) -> str:
+    """The major and minor of the ROCm that built a plugin; only the major where no wheel says more."""
+    stated = rocm_built_with(matrix, flavour, version)
+    return ".".join(stated[0].split(".")[:2]) if stated else str(Backend(flavour).major)
 
 
 def rocm_built_with(matrix: Matrix, flavour: str, version: str) -> tuple[str, str] | None:

@@ -43,8 +43,6 @@ def _lacking(backend: Backend, build: Build, job: Job, matrix: Matrix) -> dict[s
         return "sysdeps" not in soname and not any(search.copies(soname, (), runpath))
 
     linked = next(filter(is_missing, build.needed), None)
-    opened = (row.sonames.get(str(backend.major)) for row in gpu_libraries(matrix, "rocm").values())
-    missing = {library_name(soname): Library(soname) for soname in opened if soname and is_missing(soname)}
     xla = Library(
         _XLA,
         Copy(version=backend.version, package=backend.package.name),
@@ -52,4 +50,8 @@ def _lacking(backend: Backend, build: Build, job: Job, matrix: Matrix) -> dict[s
         targets=build.targets,
         accepts=build.accepts or None,
     )
-    return {"pjrt": xla} if linked else {"pjrt": xla, **missing} if missing else {}
+    if linked:  # the plugin does not load, so it opens nothing
+        return {"pjrt": xla}
+    opened = (row.sonames.get(str(backend.major)) for row in gpu_libraries(matrix, "rocm").values())
+    missing = {library_name(soname): Library(soname) for soname in opened if soname and is_missing(soname)}
+    return {"pjrt": xla, **missing} if missing else {}

@@ -201,10 +201,8 @@ class Planner:
 
 
 def _dropped(before: Environment) -> str:
-    others, note = (
-        before.beside_jax,
-        "The dropped path held JAX or its libraries, so they are installed here.",
-    )
+    others = before.beside_jax
+    note = "The dropped path held JAX or its libraries, so they are installed here."
     if others == ():
         return note
     names = f", such as {', '.join(others[:_MOST_NAMED])}" if others else ""

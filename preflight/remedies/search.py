@@ -7,7 +7,7 @@ from functools import cached_property
 
 from preflight.analysis.case import Case
 from preflight.analysis.plugins import plugin_flavour
-from preflight.analysis.rocm import rocm_built_with
+from preflight.analysis.rocm import rocm_wanted
 from preflight.matrix import Matrix
 from preflight.matrix.loading import Pairing
 from preflight.matrix.releases import Build, CondaBuild
@@ -241,8 +241,7 @@ class Search:
         nodes = [k.rocm for fault in faults if fault.finding.inferred for k in fault.kinds if k.rocm]
         if not nodes:
             return 0
-        stated = rocm_built_with(self.matrix, trial.candidate.flavour or "", trial.candidate.jax)
-        built = _in_minors(stated[0] if stated else str(trial.candidate.major))
+        built = _in_minors(rocm_wanted(self.matrix, trial.candidate.flavour or "", trial.candidate.jax))
         return max(abs(built - _in_minors(rocm)) for rocm in nodes)
 
     def _counts(self, finding: Finding) -> bool:

@@ -157,10 +157,7 @@ def rival_compiler(change: Change | None, case: Case) -> Iterator[Need]:
     environment = case.environment
     if not (nvcc and case.variables.get("CUDA_ROOT") and environment.toolkits.known) or is_probed(case):
         return
-    root = os.path.normpath(case.variables.get("CUDA_ROOT") or "")
-    toolkit = next(
-        (t for t in environment.toolkits.value or () if os.path.normpath(t.root or "") == root), None
-    )
+    toolkit = next((each for each in environment.toolkits.value or () if each.via == "CUDA_ROOT"), None)
     major, minor, *_ = (*numbers(nvcc.version), 0, 0)
     if not toolkit or (toolkit.version and not matches(toolkit.version, f"=={major},>={major}.{minor}")):
         yield Need("unset", "CUDA_ROOT")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sized
 
 from preflight.analysis.case import Case
 from preflight.analysis.plugins import jax_requirement
-from preflight.analysis.rocm import is_inside, rocm_built_with, rocm_toolkits
+from preflight.analysis.rocm import is_inside, rocm_toolkits, rocm_wanted
 from preflight.analysis.wheels import declared, library_rows, wheel_for
 from preflight.model.fact import NotKnown
 from preflight.model.report.finding import Need
@@ -90,9 +90,8 @@ def whole_rocm(case: Case) -> str:
     backend = case.backend
     assert backend is not None
     own = [each for each in rocm_toolkits(case) if numbers(each.version or "")[:1] == (backend.major,)]
-    built = rocm_built_with(case.matrix, backend.flavour, backend.version)
-    release = ".".join(built[0].split(".")[:2]) if built else backend.major
     if not own:
+        release = rocm_wanted(case.matrix, backend.flavour, backend.version)
         root = case.variables.get("ROCM_PATH") or f"/opt/rocm{f'-{release}' if rocm_toolkits(case) else ''}"
         task = f"install ROCm {release} in {root}"
         then = f"\nThen put {root}/lib on LD_LIBRARY_PATH, and set ROCM_PATH to {root}."

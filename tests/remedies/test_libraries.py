@@ -5,7 +5,7 @@ import pytest
 from preflight.matrix.jax_libraries import JaxLibrary
 from preflight.model.snapshot.environment import JAX_LIBRARIES
 from tests.builders import MATRIX, jax, nvidia, severities
-from tests.remedies.test_plan import RTX_5090, commands, planned
+from tests.remedies.planning import RTX_5090, commands, planned
 
 RULE = "dependents.incompatible"
 

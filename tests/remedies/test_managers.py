@@ -12,7 +12,7 @@ from preflight.model.snapshot.environment import Interpreter, Package
 from preflight.model.snapshot.manager import Manager
 from preflight.probes.manager import with_manager
 from tests.builders import jax, nvidia, packages, report_on, snapshot
-from tests.remedies.test_plan import DRIVER_535, RTX_5090, V100
+from tests.remedies.planning import DRIVER_535, RTX_5090, V100
 
 LINUX = '; sys_platform == "linux"'
 CONDA = [Package(name, "0.10.2", installer="conda", build="cpu_py312") for name in ("jax", "jaxlib")]

@@ -1,7 +1,6 @@
 """One plan for a whole report, on snapshots."""
 
 import json
-import shlex
 import subprocess
 
 import pytest
@@ -11,31 +10,12 @@ from preflight.model.fact import UNKNOWN, known
 from preflight.model.report import Report
 from preflight.model.report.finding import Finding, Need
 from preflight.model.snapshot import Snapshot
-from preflight.model.snapshot.environment import Environment, Option, Package, Toolkit
-from preflight.model.snapshot.libraries import Copy, Gap, Library
-from preflight.model.snapshot.manager import Manager
+from preflight.model.snapshot.environment import Environment, Package, Toolkit
+from preflight.model.snapshot.libraries import Copy, Library
 from preflight.remedies import Files, with_fixes
 from preflight.render import render
 from tests.builders import MATRIX, a100, amd, bare, jax, mi250, nvidia, packages, report_on, snapshot
-
-V100 = a100(name="Tesla V100", arch="sm_70")
-RTX_5090 = a100(name="RTX 5090", arch="sm_120")
-DRIVER_535 = nvidia(version="535.104.05", cuda="12.2")
-
-
-def commands(report):
-    """Without the words that choose pip and its interpreter."""
-    lines = [shlex.split(line) for line in report.plan.splitlines() if not line.startswith("#")]
-    return [" ".join(words[3:] if words[1:3] == ["-m", "pip"] else words) for words in lines]
-
-
-def planned(node, *installed, python="3.12.1", **variables):
-    return report_on(snapshot(node, packages(*installed, python=python), **variables))
-
-
-def from_a_log(*needs, subject=None):
-    finding = Finding("known-bug", "log.x", "error", "job", "It failed", needs=needs)
-    return with_fixes(Report((finding,)), Case(subject or Snapshot(), MATRIX))
+from tests.remedies.planning import DRIVER_535, RTX_5090, V100, commands, from_a_log, planned
 
 
 def test_variables_then_removals_then_one_install():
@@ -166,53 +146,6 @@ def test_a_flag_is_added_to_a_value_that_is_not_known():
 
 
 @pytest.mark.parametrize(
-    ("location", "variables", "expected"),
-    [
-        ("/old", {"PYTHONPATH": "/src:/old/"}, "export PYTHONPATH=/src"),
-        (
-            "/sw/jax/0.8/lib",
-            {"PYTHONPATH": "/sw/jax/0.8/lib", "LOADEDMODULES": "jax/0.8"},
-            "module unload jax/0.8",
-        ),
-        ("/home/u/.local/lib/python3.12/site-packages", {}, "export PYTHONNOUSERSITE=1"),
-    ],
-)
-def test_a_package_from_outside_the_environment_is_taken_out_of_the_way(location, variables, expected):
-    report = planned(nvidia(), *jax(), Package("jaxlib", "0.8.2", location=location), **variables)
-    assert commands(report) == [expected]
-    assert expected in report.errors[0].fix
-
-
-def on_path(*pins):
-    return [Package(*pin.split("=="), location="/sw") for pin in pins]
-
-
-@pytest.mark.parametrize(("node", "jax_again"), [(DRIVER_535, "jax[cuda12]==0.9.2"), (bare(), "jax==0.9.2")])
-def test_what_only_a_dropped_path_held_is_installed_again(node, jax_again):
-    report = planned(node, *on_path("jax==0.9.2", "jaxlib==0.8.2", "flax==0.12.1"), PYTHONPATH="/sw")
-    assert commands(report) == ["unset PYTHONPATH", f"install {jax_again} flax==0.12.1"]
-    assert report.remaining == ()
-
-
-def test_a_warning_does_not_take_away_the_only_jax():
-    report = planned(nvidia(), *on_path(*jax("0.6.2")), "dm-haiku==0.0.13", PYTHONPATH="/sw")
-    assert (commands(report), report.remaining) == ([], ("dependents.incompatible",))
-
-
-def test_the_only_jax_stays_where_no_other_would_work():
-    node = nvidia(RTX_5090, version="470.82.01", cuda="11.4")
-    report = planned(node, *on_path(*jax("0.9.2"), "jaxlib==0.8.2"), PYTHONPATH="/sw")
-    assert commands(report) == []
-    assert set(report.remaining) >= {error.rule for error in report.errors} != set()
-
-
-@pytest.mark.parametrize("flavour", ["rocm7", "rocm10"])
-def test_jax_from_a_dropped_path_keeps_its_plugin(flavour):
-    report = planned(amd(rocm=None), *on_path(*jax("0.12.0", flavour), "jaxlib==0.8.2"), PYTHONPATH="/sw")
-    assert f"jax-{flavour}-plugin==0.12.0" in commands(report)[-1]
-
-
-@pytest.mark.parametrize(
     ("other", "first"), [("9.1.0.70", ["export LD_LIBRARY_PATH=/mpi/lib"]), ("9.10.2.21", [])]
 )
 def test_a_pin_of_cudnn_takes_another_release_off_the_path(other, first):
@@ -249,134 +182,6 @@ def test_the_shell_format_is_the_plan_alone_and_text_in_it_stays_text(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def after_that(report):
-    lines = [
-        line.removeprefix("#   After that: ") for line in report.plan.splitlines() if "After that" in line
-    ]
-    return commands(Report(plan="\n".join(lines)))
-
-
-@pytest.mark.parametrize(
-    ("node", "installed", "upgrade", "then"),
-    [
-        (
-            nvidia(version="440.33.01", cuda="10.2"),
-            jax("0.9.2"),
-            "NVIDIA driver 525.60.13",
-            "jax[cuda12]==0.9.2",
-        ),
-        (
-            nvidia(RTX_5090, version="470.82.01", cuda="11.4"),
-            jax("0.9.2"),
-            "NVIDIA driver 570",
-            "jax[cuda12]==0.9.2",
-        ),
-        (
-            amd(mi250(arch="gfx950"), rocm="6.3.4"),
-            jax("0.5.0", "rocm60"),
-            "ROCm 7.1",
-            "jax-rocm7-plugin==0.7.1",
-        ),
-    ],
-)
-def test_where_nothing_works_the_install_waits_for_the_admins_upgrade(node, installed, upgrade, then):
-    report = planned(node, *installed)
-    assert f"# For the admin: no release of JAX works on this node until it has {upgrade}" in report.plan
-    assert commands(report) == []
-    assert after_that(report)[-1].endswith(then)
-
-
-def test_a_path_is_dropped_only_after_the_admins_upgrade():
-    node = amd(mi250(arch="gfx950"), rocm="6.3.4")
-    report = planned(node, *on_path(*jax("0.5.0", "rocm60")), PYTHONPATH="/sw")
-    assert (commands(report), after_that(report)[0]) == ([], "unset PYTHONPATH")
-
-
-def test_no_upgrade_is_asked_for_a_gpu_that_no_jax_supports():
-    report = planned(nvidia(a100(name="K80", arch="sm_37")), *jax())
-    assert (commands(report), "admin" in report.plan, report.remaining) == ([], False, ("arch.dropped",))
-
-
-@pytest.mark.parametrize(
-    ("manager", "first"),
-    [
-        (Manager("uv"), ["uv venv --allow-existing --python 3.10 .venv-jax"]),
-        (Manager("pip"), []),
-        (Manager("uv", project="/job"), []),
-    ],
-)
-def test_a_python_that_no_working_jax_has_gives_way_to_the_nearest(manager, first):
-    report = report_on(snapshot(nvidia(RTX_5090), packages(*jax("0.4.28"), python="3.9.4", manager=manager)))
-    assert "a JAX for this node needs Python 3.10" in report.plan
-    assert commands(report)[:1] == first
-
-
-def test_another_python_is_better_than_a_plugin_for_another_rocm():
-    foreign = [each.replace(python="3.12") for each in on_path(*jax("0.12.0", "rocm10"))]
-    environment = packages(*foreign, python="3.11.4", manager=Manager("uv"))
-    report = report_on(snapshot(amd(mi250(arch="gfx942"), rocm="10.1.0"), environment, PYTHONPATH="/sw"))
-    assert "--python 3.12 " in commands(report)[1]
-    assert commands(report)[-1].endswith("jax==0.12.0 jax-rocm10-plugin==0.12.0")
-
-
-def test_an_option_that_another_pythons_jax_hid_is_mended_too():
-    foreign = [each.replace(python="3.11") for each in on_path(*jax("0.9.2"))]
-    environment = packages(*foreign, options={"JAX_ENABLE_X64": Option("bool")})
-    report = report_on(snapshot(DRIVER_535, environment, PYTHONPATH="/sw", JAX_ENABLE_X64="enabled"))
-    assert commands(report) == ["unset PYTHONPATH", "unset JAX_ENABLE_X64", "install jax[cuda12]==0.9.2"]
-
-
-@pytest.mark.parametrize(
-    ("beside_jax", "expected"),
-    [((), ["unset PYTHONPATH", "install jax[cuda12]==0.9.2"]), (("pandas",), []), (None, [])],
-)
-def test_a_warning_replaces_a_faulty_jax_only_where_its_path_holds_nothing_else(beside_jax, expected):
-    damaged = Package("jax-cuda12-plugin", "0.9.2", location="/sw", missing=("jax_cuda12_plugin/_solver.so",))
-    environment = packages(*on_path(*jax("0.9.2")), damaged, beside_jax=beside_jax)
-    report = report_on(snapshot(DRIVER_535, environment, PYTHONPATH="/sw"))
-    assert (report.verdict, commands(report)) == ("warn", expected)
-
-
-def test_what_else_a_dropped_path_held_is_named():
-    environment = packages(*on_path(*jax("0.9.2"), "jaxlib==0.8.2"), beside_jax=("diffrax", "pandas"))
-    assert "such as diffrax, pandas." in report_on(snapshot(DRIVER_535, environment, PYTHONPATH="/sw")).plan
-
-
-def lacking_in_rocm(soname, release, flavour, rocm):
-    xla = Library(
-        "xla_rocm_plugin.so", Copy("/env/xla_rocm_plugin.so", "plugin"), gap=Gap("library", soname, "x")
-    )
-    toolkits = known((Toolkit("rocm", "/opt/rocm", rocm, "the usual place"),), "test")
-    environment = packages(*jax(release, flavour), libraries={"pjrt": xla}, toolkits=toolkits)
-    return report_on(snapshot(amd(mi250(arch="gfx942"), rocm=rocm), environment))
-
-
-def test_a_plugin_for_a_rocm_that_is_not_here_gives_way_to_one_for_the_rocm_that_is():
-    report = lacking_in_rocm("libamdhip64.so.6", "0.5.0", "rocm60", "7.1.0")
-    assert (commands(report)[-1], report.remaining) == ("install jax==0.7.1 jax-rocm7-plugin==0.7.1", ())
-
-
-def test_a_build_that_needs_a_missing_tool_library_gives_way_to_one_that_does_not():
-    report = lacking_in_rocm("librocm_smi64.so.1", "0.10.2", "rocm7", "7.2.1")
-    assert "jax-rocm7-pjrt 0.10.2 needs librocm_smi64.so.1, which is missing" in report.plan
-    assert report.remaining == ()
-
-
-def test_a_rocm_that_lacks_what_every_build_needs_is_for_the_admin():
-    report = lacking_in_rocm("librccl.so.1", "0.10.2", "rocm7", "7.2.1")
-    assert commands(report) == []
-    assert "For the admin: complete ROCm 7.2.1 in /opt/rocm." in report.plan
-
-
-def test_the_admin_is_asked_for_one_rocm():
-    plan = lacking_in_rocm("libamdhip64.so.6", "0.5.0", "rocm60", "5.7.1").plan
-    assert (plan.count("For the admin"), "install ROCm 6.3 in /opt/rocm-6.3." in plan) == (1, True)
-
-
-def test_the_rocm_7_plugin_that_finds_no_kernels_is_passed_over():
-    assert "0.7.1" in commands(planned(amd(mi250(), rocm="7.1.0"), *jax("0.5.3", None)))[-1]
-
-
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_a_driver_that_hides_the_gpus_asks_for_another_check(is_hidden):
     node = nvidia(kernel_module="550.54.14")
@@ -409,14 +214,3 @@ def test_a_new_plugin_gets_its_own_compiler_unless_cuda_root_has_as_good_a_one(t
         snapshot(DRIVER_535, packages(*jax("0.6.2", None), toolkits=toolkits), CUDA_ROOT="/cuda")
     )
     assert ("unset CUDA_ROOT" in commands(report)) == expected
-
-
-def test_a_missing_render_node_hides_no_fault_of_the_job():
-    report = planned(amd(mi250(access="missing"), rocm="7.2.1"), *jax("0.9.1", "rocm7"))
-    assert "jax-rocm7-pjrt==0.9.1.post6" in commands(report)[-1]
-    assert report.remaining == ("gpu.device-missing",)
-
-
-def test_of_two_plugins_in_doubt_the_one_for_the_nearer_rocm_is_taken():
-    report = planned(amd(mi250(arch="gfx942"), rocm="7.0.2"), *jax("0.12.0", None))
-    assert commands(report)[-1].endswith("jax-rocm7-plugin==0.12.0")

@@ -115,9 +115,8 @@ class Environment(Record):
     failures: tuple[ProbeFailure, ...] = ()
     project: Project | None = None
     manager: Manager | None = None  # read only for a plan, and for a snapshot that is saved
-    beside_jax: tuple[str, ...] | None = (
-        None  # likewise: other packages, where JAX lies outside the environment
-    )
+    # Read with `manager`: the other packages in JAX's directory, where that lies outside the environment.
+    beside_jax: tuple[str, ...] | None = None
 
     def package(self, name: str) -> Fact[Package]:
         if found := self.packages.get(name):

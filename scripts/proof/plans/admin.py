@@ -14,6 +14,7 @@ from tests.rig.environments import Environment
 from ..scenario import Scenario
 from .rocm import rocm_for, rocm_root
 
+ASKS = re.compile("For the admin|As root|end what holds")
 # What a plan asks, and the option of the rig's node that this sets.
 _REPAIRS: Mapping[str, Mapping[str, Any]] = {
     "As root: .*modprobe nvidia": {"module": True},

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -17,10 +16,9 @@ from tests.rig.node import Node
 
 from ..oracle import SetUp, run_jax
 from ..stacks import CUPTI
-from .admin import afterwards
+from .admin import ASKS, afterwards
 
 _RANKS = {"dies": 0, "falls back": 0, "partly": 1, "runs": 2}
-_ASKS = re.compile("For the admin|As root|end what holds")
 LMOD = "/usr/share/lmod/lmod/init/bash"
 # What the installers need to reach their indexes and caches from a shell that starts empty.
 _INHERITED = ("UV_", "PIP_", "SSL_", "REQUESTS_", "CONDA_SSL", "MAMBA_ROOT", "HTTP_", "HTTPS_", "NO_PROXY")
@@ -138,7 +136,7 @@ def run_trial(broken: Broken) -> Trial:
     if trial.has_commands:
         trial, made = _after(plan, "", trial, broken)
         trial = replace(trial, alone=trial.after)
-    if trial.after != "runs" and not trial.status and broken.node_for and _ASKS.search(plan):
+    if trial.after != "runs" and not trial.status and broken.node_for and ASKS.search(plan):
         trial, _ = _after(afterwards(plan), plan, trial, replace(broken, made=made))
     return trial
 
