@@ -34,6 +34,7 @@ BehaviourName = Literal[
     "own-lld-unused",
     "rocm-needs-modules",
     "rocm-cannot-compile",
+    "rocm-triton-crashes",
     "fatal-cuda-plugins",
     "fatal-rocm-plugins",
     "checks-newest-plugin",

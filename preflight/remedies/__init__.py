@@ -55,7 +55,7 @@ def with_fixes(
     lines = [*(_commands(plan) if plan else ()), *not_fixed(advised)]
     if files and not case.node.gpus.value and any(error.cause in _HIDE_GPUS for error in report.errors):
         lines.append(
-            comment("Then check again: the GPUs could not be read, so what suits them is not known.")
+            comment("Then check again: the GPUs could not be read, so this plan may not be right for them.")
         )
     findings = [_with_fix(f, case, plan if f in faults else None) if f.needs else f for f in report.findings]
     return report.replace(

@@ -203,10 +203,11 @@ class Planner:
 def _dropped(before: Environment) -> str:
     others = before.beside_jax
     note = "The dropped path held JAX or its libraries, so they are installed here."
+    again = "Then check again: some faults show only in the files of the new install."
     if others == ():
-        return note
+        return f"{note}\n{again}"
     names = f", such as {', '.join(others[:_MOST_NAMED])}" if others else ""
-    return f"{note}\nInstall what else the job took from there{names}."
+    return f"{note}\nInstall what else the job took from there{names}.\n{again}"
 
 
 def _asks_for_packages(finding: Finding) -> bool:

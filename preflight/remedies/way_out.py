@@ -41,7 +41,7 @@ def _with_other_python(request: Request, case: Case) -> Install | None:
     change, python = way.change, way.step.apply(request.target).python
     why = f"has Python {request.target.python}, and a JAX for this node needs {way.step.words}"
     if manager.tool != "uv" or manager.project:
-        return advice(f"This environment {why}. Make it with that, and check again.")
+        return advice(f"This environment {why}. Create it again with that Python, then check again.")
     lines = (*map(comment, change.reasons), *new_environment(change, case, why, python))
     return Install(change, lines, anew=True, python=python)
 

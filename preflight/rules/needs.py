@@ -92,7 +92,10 @@ def whole_rocm(case: Case) -> str:
     own = [each for each in rocm_toolkits(case) if numbers(each.version or "")[:1] == (backend.major,)]
     if not own:
         release = rocm_wanted(case.matrix, backend.flavour, backend.version)
-        root = case.variables.get("ROCM_PATH") or f"/opt/rocm{f'-{release}' if rocm_toolkits(case) else ''}"
+        # Never over another ROCm, which ROCM_PATH may name.
+        root = (
+            f"/opt/rocm-{release}" if rocm_toolkits(case) else case.variables.get("ROCM_PATH") or "/opt/rocm"
+        )
         task = f"install ROCm {release} in {root}"
         then = f"\nThen put {root}/lib on LD_LIBRARY_PATH, and set ROCM_PATH to {root}."
     elif own[0].via == "site-packages":

@@ -7,13 +7,13 @@ from tests.builders import amd, jax, mi250, packages, report_on, snapshot
 from tests.remedies.planning import commands, planned
 
 
-def lacking_in_rocm(soname, release, flavour, rocm):
+def lacking_in_rocm(soname, release, flavour, rocm, **variables):
     xla = Library(
         "xla_rocm_plugin.so", Copy("/env/xla_rocm_plugin.so", "plugin"), gap=Gap("library", soname, "x")
     )
     toolkits = known((Toolkit("rocm", "/opt/rocm", rocm, "the usual place"),), "test")
     environment = packages(*jax(release, flavour), libraries={"pjrt": xla}, toolkits=toolkits)
-    return report_on(snapshot(amd(mi250(arch="gfx942"), rocm=rocm), environment))
+    return report_on(snapshot(amd(mi250(arch="gfx942"), rocm=rocm), environment, **variables))
 
 
 def test_a_plugin_for_a_rocm_that_is_not_here_gives_way_to_one_for_the_rocm_that_is():
@@ -51,3 +51,8 @@ def test_a_missing_render_node_hides_no_fault_of_the_job():
 def test_of_two_plugins_in_doubt_the_one_for_the_nearer_rocm_is_taken():
     report = planned(amd(mi250(arch="gfx942"), rocm="7.0.2"), *jax("0.12.0", None))
     assert commands(report)[-1].endswith("jax-rocm7-plugin==0.12.0")
+
+
+def test_the_admin_is_not_asked_to_install_over_another_rocm():
+    plan = lacking_in_rocm("libamdhip64.so.6", "0.5.0", "rocm60", "5.7.1", ROCM_PATH="/opt/rocm").plan
+    assert "install ROCm 6.3 in /opt/rocm-6.3." in plan

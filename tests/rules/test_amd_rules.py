@@ -95,3 +95,9 @@ def test_a_plugin_of_another_release(flavour, release, plugin, severity):
 @pytest.mark.parametrize(("release", "severity"), [("0.9.2", "error"), ("0.10.2", "warning")])
 def test_pjrt_without_its_plugin(release, severity):
     assert judged(release, "-jax-rocm7-plugin")["plugin.incomplete"] == severity
+
+
+@pytest.mark.parametrize(("release", "severity"), [("0.9.1", None), ("0.12.0", "error")])
+def test_turning_triton_off_helps_only_the_first_build_of_0_9_1(release, severity):
+    found = judged(release, node=amd(mi250(arch="gfx1030")), XLA_FLAGS="--xla_gpu_enable_triton_gemm=false")
+    assert found.get("arch.no-compiler") == severity

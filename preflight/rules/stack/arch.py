@@ -8,7 +8,7 @@ from preflight.analysis.archs import runs_on, severity_for
 from preflight.analysis.case import Case
 from preflight.analysis.gpu_code import is_ptx
 from preflight.analysis.impact import Impact, impact_of
-from preflight.analysis.libraries import libraries
+from preflight.analysis.libraries import flags_of, libraries
 from preflight.analysis.rocm import rocm_version
 from preflight.analysis.visibility import override_target, override_variable
 from preflight.analysis.wheels import library_rows, machine_of
@@ -188,11 +188,15 @@ def no_compiler(case: Case) -> Iterator[Finding]:
     """This ROCm plugin accepts the GPU, and cannot compile a matmul for it.
 
     From 0.12.0 its Triton no longer knows gfx908 and gfx1030, and XLA does not use hipBLASLt for them. The first
-    build of 0.9.1 crashes in its autotuner for a Radeon, and its post releases do not.
+    build of 0.9.1 crashes for a Radeon unless Triton's matmuls are turned off; its post releases do not.
     """
     backend = case.backend
-    row = case.behaviour("rocm-cannot-compile") if backend and backend.platform == "rocm" else None
-    if backend and row and (archs := [arch for arch in case.archs if arch in row.values]):
+    if not backend or backend.platform != "rocm":
+        return
+    row = case.behaviour("rocm-cannot-compile")
+    if not row and flags_of(case).enabled("xla_gpu_enable_triton_gemm") is not False:
+        row = case.behaviour("rocm-triton-crashes")
+    if row and (archs := [arch for arch in case.archs if arch in row.values]):
         yield found(
             severity_for(case, archs, _accepted(case)),
             f"This ROCm plugin cannot compile a matmul for {', '.join(archs)}",
